@@ -1,0 +1,58 @@
+//! Columns whose names are unique in a query, so that a rewrite never has to rename or requalify one.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::Column;
+use datafusion::logical_expr::Expr;
+
+/// A column named `label#number`. Expressions refer to it by that name, unqualified. It is always nullable.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Col(FieldRef);
+
+impl Col {
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// What the user called it.
+    pub fn label(&self) -> &str {
+        self.name().rsplit_once('#').map_or(self.name(), |(label, _)| label)
+    }
+
+    pub fn data_type(&self) -> &DataType {
+        self.0.data_type()
+    }
+
+    pub fn expr(&self) -> Expr {
+        Expr::Column(Column::new_unqualified(self.name()))
+    }
+
+    /// Whether `expr` is just this column.
+    pub fn is(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Column(column) if column.name == self.name())
+    }
+}
+
+impl fmt::Debug for Col {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The schema of batches that hold these columns.
+pub fn schema_of(columns: &[Col]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(|column| Arc::clone(&column.0)).collect::<Vec<_>>()))
+}
+
+/// Hands out the columns of one query.
+#[derive(Debug, Default)]
+pub struct Namer(usize);
+
+impl Namer {
+    pub fn column(&mut self, label: &str, data_type: DataType) -> Col {
+        self.0 += 1;
+        Col(Arc::new(Field::new(format!("{label}#{}", self.0), data_type, true)))
+    }
+}

@@ -1,0 +1,5 @@
+//! Runs queries: sessions, the fragment scheduler and the operators.
+
+pub mod join;
+pub mod memory;
+pub mod scheduler;

@@ -1,0 +1,7 @@
+//! The catalog, and one wrapper per kind of source. Only this crate talks to sources.
+
+mod error;
+mod wrapper;
+
+pub use error::{Error, Result};
+pub use wrapper::{Relation, ScanContext, Source, Wrapper};

@@ -1,0 +1,59 @@
+//! What every kind of source has in common.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::execution::SessionState;
+use tukwila_algebra::{Abilities, Batches, Description, Rel};
+use tukwila_monitor::{Collector, Part};
+
+use crate::Result;
+
+/// A source and its mirrors. It outlives queries and owns what they share: connections, quotas, credentials.
+#[async_trait]
+pub trait Wrapper: Debug + Send + Sync {
+    /// The names of the source and of its mirrors, in the order in which a [`Collector`] numbers them.
+    fn copies(&self) -> Vec<String>;
+
+    /// Connects and describes `relations` for one query, with all I/O going through `collector`.
+    async fn open(&self, relations: &[Relation], collector: Collector) -> Result<Arc<dyn Source>>;
+
+    /// The tables that the source offers beyond those that the catalog names.
+    async fn list(&self, _collector: Collector) -> Result<Vec<Relation>> {
+        Ok(vec![])
+    }
+}
+
+/// A table as its source knows it. A source that is a single table ignores the name.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Relation {
+    pub schema: Option<String>,
+    pub name: String,
+    /// How often the query names it, so that connections can be made ahead.
+    pub uses: usize,
+}
+
+/// A source as one query sees it: one snapshot of a database, one version of each file. Dropping it ends the lease.
+pub trait Source: Abilities {
+    /// The table at this position among the relations that it was opened with.
+    fn describe(&self, relation: usize) -> Description;
+
+    /// The rows of an accepted request, with the schema of its columns, in one or more partitions.
+    ///
+    /// Nothing is sent before a partition is polled, and dropping them all stops the work at the source. Partitions
+    /// share the work, so one that is not polled holds up no other. Rows that have arrived are handed on when the
+    /// source pauses, without waiting for a full batch. A cut is resumed here: each row comes exactly once, or there is
+    /// an error. A request whose top is a `Sort`, or a `Limit` or `Project` over one, has one partition.
+    fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>>;
+}
+
+#[derive(Clone)]
+pub struct ScanContext {
+    /// The scan as rules see it. The engine opens and closes it and counts its rows.
+    pub part: Part,
+    /// For compiling expressions, and for the batch size, the number of partitions, the time zone and the memory pool.
+    pub session: Arc<SessionState>,
+    /// The optimizer's guess, for deciding whether to split the read.
+    pub estimated_rows: Option<f64>,
+}
