@@ -1,11 +1,18 @@
 //! The rule language: grammar, checker, formatter and evaluator. No DataFusion, no I/O, no clock.
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Rule;
+mod ast;
+mod evaluate;
+mod print;
+mod set;
+mod words;
+mod world;
 
-impl std::fmt::Display for Rule {
-    fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result { Ok(()) }
-}
+pub use ast::{Action, Event, Expr, Rule, Subject, Target, Trigger, Value};
+pub use evaluate::{Fate, Quiet, Reaction, Reading, Step};
+pub use print::Name;
+pub use set::{Origin, RuleSet};
+pub use words::{Arithmetic, Comparison, Kind, Measure, Overflow, Policy, State};
+pub use world::{PartId, World};
 
 /// Every mistake in a text, each with its place.
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -14,12 +21,3 @@ pub struct Mistakes;
 
 /// Parses and type-checks the rules in `text`. `origin` names the file in messages.
 pub fn parse(_origin: &str, _text: &str) -> Result<Vec<Rule>, Mistakes> { Ok(vec![]) }
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kind { Query, Fragment, Operator, Join, Scan, Collector, Source, Table, Mirror, Member }
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Policy { Failover, Race, Stripe, All, Cover }
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Overflow { LeftFlush, SymmetricFlush }
