@@ -1,6 +1,7 @@
 //! The catalog, and one wrapper per kind of source. Only this crate talks to sources.
 
 mod error;
+pub mod http;
 pub mod text;
 mod wrapper;
 
