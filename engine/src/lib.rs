@@ -3,3 +3,4 @@
 pub mod join;
 pub mod memory;
 pub mod scheduler;
+pub mod session;

@@ -1,9 +1,12 @@
 //! The catalog, and one wrapper per kind of source. Only this crate talks to sources.
 
+pub mod catalog;
 mod error;
 pub mod http;
+mod secret;
 pub mod text;
 mod wrapper;
 
 pub use error::{Error, Result};
+pub use secret::{Secret, SecretUrl};
 pub use wrapper::{Relation, ScanContext, Source, Wrapper};

@@ -23,6 +23,9 @@ pub trait Wrapper: Debug + Send + Sync {
     async fn list(&self, _collector: Collector) -> Result<Vec<Relation>> {
         Ok(vec![])
     }
+
+    /// Resolves once the cancels of dropped scans have been sent. The caller sets the deadline.
+    async fn shutdown(&self) {}
 }
 
 /// A table as its source knows it. A source that is a single table ignores the name.

@@ -1,0 +1,21 @@
+//! From a source in the catalog to its wrapper.
+
+use std::sync::Arc;
+
+use tukwila_monitor::Fault;
+
+use super::{SourceKind, SourceSpec};
+use crate::{Result, Wrapper};
+
+impl SourceSpec {
+    /// Builds the wrapper, which contacts nothing yet. A session does so once, when a query first needs the source.
+    pub fn wrapper(&self) -> Result<Arc<dyn Wrapper>> {
+        match &self.kind {
+            SourceKind::Database(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
+
+            SourceKind::Files(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
+
+            SourceKind::Api(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
+        }
+    }
+}
