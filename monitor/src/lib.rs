@@ -47,6 +47,8 @@ impl Monitor {
     /// Resolves when the query must end: `fail`, the `timeout` setting, or `cancel`. Cancel-safe.
     pub async fn stopped(&self) -> Fault { std::future::pending().await }
     pub fn cancel(&self) {}
+    /// Why the query must end, if it must. To be asked once more when the last row has gone.
+    pub fn fault(&self) -> Option<Fault> { None }
     pub fn warn(&self, text: String) {}
     /// Marks the result as partial or as coming from a fallback.
     pub fn label(&self, text: String) {}
@@ -124,6 +126,14 @@ impl Collector {
         unit(Attempt).await
     }
 
+    /// Tries a unit once on this copy, as a probe: no event is raised, nothing is retried and the copy stays as it was.
+    pub async fn run_on<T, F: Future<Output = Result<T, Fault>>>(&self, copy: usize, unit: impl FnOnce(Attempt) -> F) -> Result<T, Fault> {
+        unit(Attempt).await
+    }
+
+    /// Opens these tables of the source for the rules. They count as waited on until the guard is dropped.
+    pub fn opening(&self, tables: &[String]) -> Awaited { Awaited }
+
     /// Says that `copy` is proved to hold the same bytes as the others so marked, which lets work be striped over it.
     pub fn proved_equal(&self, copy: usize) {}
     /// The copies that have not failed.
@@ -143,6 +153,10 @@ impl Attempt {
     pub fn request(&self, text: &str) {}
     /// Bytes have arrived; zero is a mere sign of life, as from a database that is seen to be busy.
     pub fn received(&self, bytes: usize) {}
+    /// How many bytes the unit will take, so that it can be hedged if another copy would deliver them sooner.
+    pub fn expect(&self, bytes: usize) {}
+    /// Some of the unit is done for good and no later attempt will redo it, so the count of attempts starts afresh.
+    pub fn advanced(&self) {}
     /// Awaits something that is not the copy's doing (back-pressure, a quota, a free connection), so it is not silence.
     pub async fn excused<T>(&self, wait: impl Future<Output = T>) -> T { wait.await }
 }
