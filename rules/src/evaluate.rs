@@ -122,13 +122,7 @@ impl Scope<'_> {
             }
             Expr::Calculate(left, operator, right) => {
                 let (left, right) = (self.magnitude(left)?, self.magnitude(right)?);
-                Value::Number(match operator {
-                    Arithmetic::Add => left + right,
-                    Arithmetic::Subtract => left - right,
-                    Arithmetic::Multiply => left * right,
-                    Arithmetic::Divide if right == 0.0 => return Err(Quiet::DivisionByZero),
-                    Arithmetic::Divide => left / right,
-                })
+                Value::Number(operator.apply(left, right).ok_or(Quiet::DivisionByZero)?)
             }
         })
     }
@@ -178,6 +172,18 @@ impl Value {
             Self::Duration(duration) => Some(duration.as_nanos() as f64),
             Self::Size(bytes) => Some(*bytes as f64),
             _ => None,
+        }
+    }
+}
+
+impl Arithmetic {
+    /// `None` for a division by zero.
+    pub(crate) fn apply(self, left: f64, right: f64) -> Option<f64> {
+        match self {
+            Self::Add => Some(left + right),
+            Self::Subtract => Some(left - right),
+            Self::Multiply => Some(left * right),
+            Self::Divide => (right != 0.0).then(|| left / right),
         }
     }
 }
