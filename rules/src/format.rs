@@ -86,17 +86,18 @@ struct Piece {
     run: usize,
 }
 
-fn spelt(tokens: Vec<Token>) -> Vec<Piece> {
+fn spelt(code: Vec<Token>) -> Vec<Piece> {
     use Syntax::*;
     let mut pieces: Vec<Piece> = vec![];
     let (mut calls, mut last_break, mut after_sign) = (0, 0, false);
-    for (at, current) in tokens.iter().enumerate() {
-        let before = at.checked_sub(1).map(|at| tokens[at].kind);
-        let after = tokens.get(at + 1).map(|next| next.kind);
+    for (at, current) in code.iter().enumerate() {
+        let before = at.checked_sub(1).map(|at| code[at].kind);
+        let after = code.get(at + 1).map(|next| next.kind);
         let opens_call = current.kind == open && before == Some(word);
-        let tight = after_sign || opens_call || matches!(current.kind, close | comma) || matches!(before, None | Some(open));
+        let tight =
+            after_sign || opens_call || matches!(current.kind, close | comma) || matches!(before, None | Some(open));
         // In a header, `priority` is the only word that a sign can follow.
-        let follows_value = matches!(before, Some(word | quantity | close)) && !(tokens[0].kind == rule_ && at == 3);
+        let follows_value = matches!(before, Some(word | quantity | close)) && !(code[0].kind == rule_ && at == 3);
         after_sign = current.kind == adder && !follows_value;
         // A word is a name or a variable in a header and as a bare argument; anywhere else it is the language's.
         let is_name = before == Some(rule_) || calls > 0 && !matches!(after, Some(open | word));

@@ -110,7 +110,9 @@ impl Display for Expr {
             Self::Negate(inner) => write!(f, "-{}", within(inner, own)),
             Self::And(all) => f.write_str(&terms(all, " and ")),
             Self::Or(any) => f.write_str(&terms(any, " or ")),
-            Self::Compare(left, sign, right) => write!(f, "{} {sign} {}", within(left, own + 1), within(right, own + 1)),
+            Self::Compare(left, sign, right) => {
+                write!(f, "{} {sign} {}", within(left, own + 1), within(right, own + 1))
+            }
             Self::Calculate(left, sign, right) => write!(f, "{} {sign} {}", within(left, own), within(right, own + 1)),
         }
     }

@@ -52,9 +52,9 @@ pub(crate) struct Cutter {
 }
 
 impl Cutter {
-    pub fn cuts(&mut self, before: Syntax, token: Syntax) -> bool {
+    pub fn cuts(&mut self, before: Syntax, next: Syntax) -> bool {
         self.in_header = before == Syntax::rule_ || self.in_header && !matches!(before, Syntax::when | Syntax::then);
-        before == Syntax::semicolon || token == Syntax::rule_ || token == Syntax::when && !self.in_header
+        before == Syntax::semicolon || next == Syntax::rule_ || next == Syntax::when && !self.in_header
     }
 }
 

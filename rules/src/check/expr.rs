@@ -93,7 +93,9 @@ impl Checker<'_> {
         if a != b {
             let mistake = self.at(whole, format!("cannot compare {a} with {b}"));
             return self.refuse(match (a, b) {
-                (Type::Duration | Type::Size, Type::Number) => mistake.help("give the number a unit, as in 5s or 64MiB"),
+                (Type::Duration | Type::Size, Type::Number) => {
+                    mistake.help("give the number a unit, as in 5s or 64MiB")
+                }
                 (Type::State | Type::Policy, Type::Text) => mistake.help("leave out the quotes"),
                 _ => mistake,
             });

@@ -32,8 +32,10 @@ impl Fit {
     pub const JOIN: Self = Self("a join", &[Join, Operator]);
     pub const COLLECTOR: Self = Self("a collector", &[Collector, Source, Table, Scan, Operator, Member]);
     pub const COPY: Self = Self("a mirror or member", &[Mirror, Member, Collector, Source, Table, Scan, Operator]);
-    pub const STARTABLE: Self =
-        Self("a fragment, source, mirror or member", &[Fragment, Mirror, Member, Collector, Source, Table, Scan, Operator]);
+    pub const STARTABLE: Self = Self(
+        "a fragment, source, mirror or member",
+        &[Fragment, Mirror, Member, Collector, Source, Table, Scan, Operator],
+    );
 }
 
 impl Checker<'_> {
@@ -53,7 +55,10 @@ impl Checker<'_> {
                 self.known(&name, node)?;
                 (Subject::Named(name.clone()), self.kinds_named(&name))
             }
-            _ => return self.refuse(self.at(node, "expected a name, `query`, or a kind and a variable, like `source s`")),
+            _ => {
+                return self
+                    .refuse(self.at(node, "expected a name, `query`, or a kind and a variable, like `source s`"));
+            }
         };
         self.fits(&kinds, fit, node);
         Some(subject)
@@ -146,7 +151,8 @@ impl Checker<'_> {
             Target::CollectorOf(_) => vec![Collector],
             Target::Next(_) => vec![Mirror, Member],
             Target::Variable(_) => {
-                let bound = |kind: &Kind| self.subjects.iter().any(|it| matches!(it, Some(Subject::Any(k, _)) if k == kind));
+                let bound =
+                    |kind: &Kind| self.subjects.iter().any(|it| matches!(it, Some(Subject::Any(k, _)) if k == kind));
                 Kind::ALL.iter().copied().filter(bound).collect()
             }
         }
