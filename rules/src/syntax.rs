@@ -86,7 +86,11 @@ fn unexpected(run: &[Token], at: usize, expected: &[Syntax]) -> Mistake {
     wanted.sort_by_key(|(order, _)| *order);
     wanted.dedup();
     let wanted: Vec<_> = wanted.into_iter().map(|(_, words)| words).collect();
-    let wanted = crate::mistake::either(&wanted);
+    let wanted = match run.iter().rfind(|token| token.start < at).map(|token| token.kind) {
+        Some(Syntax::when) => "an event".to_owned(),
+        Some(Syntax::then) => "an action".to_owned(),
+        _ => crate::mistake::either(&wanted),
+    };
     let Some(found) = found else {
         let last = run.last().map_or(at..at, Token::span);
         return Mistake::new(last, format!("the rule ends too soon: expected {wanted} after this"));
@@ -107,8 +111,6 @@ fn wanted(syntax: Syntax) -> Option<(u8, &'static str)> {
         rule | header | rule_ | when => (0, "`when`"),
         priority => (1, "`priority`"),
         rank => (2, "a whole number"),
-        events => (3, "an event"),
-        actions => (4, "an action"),
         any | all | negation | comparison | sum | product | factor | not | minus | quantity => (5, "a value"),
         call | binding | word | text => (6, "a name"),
         comparator | adder | multiplier | and => (7, "an operator"),

@@ -52,7 +52,7 @@ impl Checker<'_> {
             _ if is_query(node) => (Subject::Query, vec![Query]),
             _ if is_name(node) => {
                 let name = self.name(node)?;
-                self.known(&name, node)?;
+                self.known(&name, node);
                 (Subject::Named(name.clone()), self.kinds_named(&name))
             }
             _ => {
@@ -118,15 +118,15 @@ impl Checker<'_> {
         } else if self.subjects.iter().any(binds) {
             self.refuse(self.at(node, format!("{} is not bound by every event of this rule", cited(&name))))
         } else {
-            self.known(&name, node)?;
+            self.known(&name, node);
             Some(Target::Named(name))
         }
     }
 
-    fn known(&mut self, name: &str, node: &Node) -> Option<()> {
-        let Some(names) = self.names else { return Some(()) };
+    fn known(&mut self, name: &str, node: &Node) {
+        let Some(names) = self.names else { return };
         if plan_kind(name).is_some() || self.entry(name).is_some() {
-            return Some(());
+            return;
         }
         let variables = self.subjects.iter().filter_map(|subject| match subject {
             Some(Subject::Any(_, variable)) => Some(variable),
@@ -134,7 +134,7 @@ impl Checker<'_> {
         });
         let mistake = self.at(node, format!("the catalog has no {}", cited(name)));
         let mistake = mistake.nearest(name, names.keys().chain(variables).map(String::as_str).chain(["query"]));
-        self.refuse(mistake)
+        self.mistakes.push(mistake);
     }
 
     fn entry(&self, name: &str) -> Option<Entry> {
