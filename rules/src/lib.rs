@@ -7,6 +7,7 @@
 //! # Ok::<(), tukwila_rules::Mistakes>(())
 //! ```
 
+mod assist;
 mod ast;
 mod check;
 mod evaluate;
@@ -20,6 +21,7 @@ mod syntax;
 mod words;
 mod world;
 
+pub use assist::{Completion, complete, explain};
 pub use ast::{Action, Event, Expr, Rule, Subject, Target, Trigger, Value};
 pub use check::{Entry, MAX_BYTES, Names};
 pub use evaluate::{Fate, Quiet, Reaction, Reading, Step};

@@ -40,7 +40,7 @@ pub(crate) fn tokens(text: &str) -> Vec<Token<'_>> {
 }
 
 /// Cuts tokens, without their comments, into the runs that should each be one rule.
-pub(crate) fn runs<'a>(tokens: &'a [Token<'a>]) -> impl Iterator<Item = &'a [Token<'a>]> {
+pub(crate) fn runs<'a, 'b>(tokens: &'a [Token<'b>]) -> impl Iterator<Item = &'a [Token<'b>]> {
     let mut cutter = Cutter::default();
     tokens.chunk_by(move |before, token| !cutter.cuts(before.kind, token.kind))
 }

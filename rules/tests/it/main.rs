@@ -1,3 +1,4 @@
+mod assist;
 mod check;
 mod evaluate;
 mod format;
