@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use datafusion::arrow::datatypes::DataType;
 
-use super::{Columns, Hints, Replica};
+use super::keys::{Keys, Result, Value};
+use super::site::{Site, concurrency};
+use super::table::column_type;
+use super::{Columns, Hints, Location, Replica};
 use crate::{Secret, SecretUrl};
 
 /// Tables that share credentials and a quota.
@@ -70,12 +73,26 @@ pub struct Endpoint {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Paging {
     /// `first` is the number of the first page: 1 unless declared.
-    Page { param: String, first: u64, total_pages: Option<String> },
+    Page {
+        param: String,
+        first: u64,
+        total_pages: Option<String>,
+    },
     /// `limit` is the page size to ask for, in `limit_param`.
-    Offset { param: String, limit_param: Option<String>, limit: Option<u64>, total_rows: Option<String> },
-    Cursor { param: String, next: Cursor },
+    Offset {
+        param: String,
+        limit_param: Option<String>,
+        limit: Option<u64>,
+        total_rows: Option<String>,
+    },
+    Cursor {
+        param: String,
+        next: Cursor,
+    },
     /// With no `next`, the `Link` header.
-    Link { next: Option<String> },
+    Link {
+        next: Option<String>,
+    },
 }
 
 /// Where the next cursor is.
@@ -83,7 +100,10 @@ pub enum Paging {
 pub enum Cursor {
     Body(String),
     /// `field` points into the last row of a page, and `more` to a boolean in the body.
-    LastRow { field: String, more: Option<String> },
+    LastRow {
+        field: String,
+        more: Option<String>,
+    },
 }
 
 /// A column that the service can filter on.
@@ -125,4 +145,152 @@ pub struct RestColumn {
     /// A JSON pointer into a row; with none, the field of the column's name.
     pub path: Option<String>,
     pub from: Option<Encoding>,
+}
+
+impl ApiSpec {
+    /// An API with no tables yet, or `None` unless every copy of `site` is one HTTP URL. Reads the keys of its quota.
+    pub(super) fn read(name: &str, site: &Site<Vec<Location>>, keys: &mut Keys) -> Result<Option<Self>> {
+        let Some(copies) = site.copies.iter().map(|copy| Some(copy.with(copy.url()?))).collect() else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            name: name.into(),
+            copies,
+            concurrency: site.concurrency.unwrap_or(4),
+            rate_limit: keys.get("rate_limit", |value| value.parsed("a rate such as \"5000/h\" or \"10/5s\"", rate))?,
+            throttle: keys.or_default("throttle", |value| value.section(throttle))?,
+            max_requests: keys.get("max_requests", Value::count)?,
+            identical: site.identical,
+            hints: site.hints,
+            endpoints: BTreeMap::new(),
+        }))
+    }
+
+    /// Adds the table that `keys` describe, at `urls`. `limit` is the concurrency that the source itself declares.
+    pub(super) fn add(
+        &mut self,
+        name: &str,
+        urls: Vec<SecretUrl>,
+        limit: Option<usize>,
+        columns: &Columns,
+        keys: &mut Keys,
+    ) -> Result<()> {
+        let mut rest = keys.required("rest", Value::keys)?;
+        let endpoint = Endpoint {
+            urls,
+            rows: rest.or_default("rows", pointer)?,
+            params: rest.or_default("params", |all| all.map(parameter))?,
+            missing: rest.or_default("missing", statuses)?,
+            concurrency: rest.get("concurrency", concurrency)?.or(limit).unwrap_or(4),
+            paging: rest.get("paging", |value| value.section(paging))?,
+            lookups: rest.or_default("lookup", |all| {
+                all.entries()?.into_iter().map(|(column, value)| value.section(|keys| lookup(column, keys))).collect()
+            })?,
+            schema: keys.get("schema", |all| all.entries()?.into_iter().map(column).collect())?,
+            columns: columns.clone(),
+            key: keys.or_default("key", Value::texts)?,
+        };
+        self.concurrency = limit.unwrap_or(self.concurrency.max(endpoint.concurrency));
+        self.endpoints.insert(name.into(), endpoint);
+        rest.finish()
+    }
+}
+
+impl Replica<Vec<Location>> {
+    /// Its URL, if it is one HTTP URL.
+    pub(super) fn url(&self) -> Option<SecretUrl> {
+        if let [Location::Http(url)] = &self.at[..] { Some(url.clone()) } else { None }
+    }
+}
+
+fn rate(text: &str) -> Option<Rate> {
+    let (requests, per) = text.split_once('/')?;
+    let per =
+        humantime::parse_duration(per).or_else(|_| humantime::parse_duration(&format!("1{}", per.trim()))).ok()?;
+    Some(Rate { requests: requests.trim().parse().ok()?, per }).filter(|rate| rate.requests > 0 && !per.is_zero())
+}
+
+fn throttle(keys: &mut Keys) -> Result<Throttle> {
+    Ok(Throttle {
+        status: keys.or_default("status", statuses)?,
+        remaining: keys.get("remaining", Value::text)?,
+        reset: keys.get("reset", Value::text)?,
+    })
+}
+
+fn parameter(name: &str, value: &Value) -> Result<Secret> {
+    let name = name.to_lowercase();
+    let is_credential = ["key", "token", "secret", "pass", "auth", "sig"].iter().any(|word| name.contains(word));
+    if is_credential && value.literal().is_ok() { value.secret() } else { value.scalar().map(Secret::new) }
+}
+
+fn statuses(value: &Value) -> Result<Vec<u16>> {
+    value.list(|status| Ok(status.within(100, 599)? as u16))
+}
+
+fn pointer(value: &Value) -> Result<String> {
+    value.parsed("a JSON pointer such as \"/data\"", |text| {
+        (text.is_empty() || text.starts_with('/')).then(|| text.into())
+    })
+}
+
+fn paging(keys: &mut Keys) -> Result<Paging> {
+    let styles = ["page", "offset", "cursor", "link"].map(|style| (style, style));
+    let style = keys.required("style", |value| value.choice(&styles))?;
+    if style == "link" {
+        return Ok(Paging::Link { next: keys.get("next", pointer)? });
+    }
+    let param = keys.required("param", Value::text)?;
+    Ok(match style {
+        "page" => Paging::Page {
+            param,
+            first: keys.get("first", Value::natural)?.unwrap_or(1),
+            total_pages: keys.get("total_pages", pointer)?,
+        },
+        "offset" => Paging::Offset {
+            param,
+            limit_param: keys.get("limit_param", Value::text)?,
+            limit: keys.get("limit", Value::count)?.map(|limit| limit as u64),
+            total_rows: keys.get("total_rows", pointer)?,
+        },
+        _ if keys.has("next_from_row") => {
+            let field = keys.required("next_from_row", Value::text)?;
+            let field = if field.starts_with('/') { field } else { format!("/{field}") };
+            Paging::Cursor { param, next: Cursor::LastRow { field, more: keys.get("more", pointer)? } }
+        }
+        _ => {
+            let next = keys.get("next", pointer)?.ok_or_else(|| keys.lacks(&["next", "next_from_row"]))?;
+            Paging::Cursor { param, next: Cursor::Body(next) }
+        }
+    })
+}
+
+fn lookup(column: String, keys: &mut Keys) -> Result<Lookup> {
+    use Comparison::*;
+    let mut bounds = vec![];
+    for (key, comparison) in [("<", Less), ("<=", LessOrEqual), (">", Greater), (">=", GreaterOrEqual)] {
+        bounds.extend(keys.get(key, Value::text)?.map(|param| (comparison, param)));
+    }
+    Ok(Lookup {
+        column,
+        param: keys.get("param", Value::text)?,
+        max_values: keys.get("max_values", Value::count)?.unwrap_or(1),
+        required: keys.or_default("required", Value::flag)?,
+        bounds,
+        encode: keys.get("encode", encoding)?,
+    })
+}
+
+fn encoding(value: &Value) -> Result<Encoding> {
+    value.choice(&[("unix", Encoding::Unix), ("unix_ms", Encoding::UnixMs)])
+}
+
+fn column((name, value): (String, Value)) -> Result<RestColumn> {
+    if !value.is_section() {
+        return Ok(RestColumn { name, data_type: column_type(&value)?, path: None, from: None });
+    }
+    value.section(|keys| {
+        let data_type = keys.required("type", column_type)?;
+        Ok(RestColumn { name, data_type, path: keys.get("path", pointer)?, from: keys.get("from", encoding)? })
+    })
 }

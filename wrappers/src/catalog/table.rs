@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use datafusion::arrow::datatypes::DataType;
+use itertools::Itertools;
 use tukwila_monitor::Policy;
 
 use super::Columns;
+use super::keys::{Keys, Result, Value};
+use crate::text::ColumnType;
 
 #[derive(Debug, Clone)]
 pub struct TableSpec {
@@ -20,7 +24,11 @@ pub struct TableSpec {
 #[derive(Debug, Clone)]
 pub enum TableKind {
     /// A relation of one of the catalog's sources.
-    Relation { source: String, schema: Option<String>, name: String },
+    Relation {
+        source: String,
+        schema: Option<String>,
+        name: String,
+    },
     Members(Members),
 }
 
@@ -60,4 +68,62 @@ pub struct Fallback {
     pub table: String,
     /// Silence for this long counts as down. With none, only failure does.
     pub after: Option<Duration>,
+}
+
+impl TableSpec {
+    /// The tables and views that it is made of or falls back on.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        let members = if let TableKind::Members(members) = &self.kind { &members.members[..] } else { &[] };
+        members.iter().chain(self.fallback.as_ref().map(|fallback| &fallback.table)).map(String::as_str)
+    }
+
+    pub(super) fn read(kind: TableKind, columns: Columns, keys: &mut Keys) -> Result<Self> {
+        Ok(Self {
+            kind,
+            rows: keys.get("rows", |value| value.number(f64::MAX))?,
+            holds: keys.get("holds", Value::text)?,
+            columns,
+            fallback: keys.get("fallback", fallback)?,
+        })
+    }
+}
+
+impl Members {
+    pub(super) fn read(keys: &mut Keys) -> Result<Self> {
+        let members = keys.required("members", |value| {
+            let members = value.texts()?;
+            let sound = !members.is_empty() && members.iter().all_unique();
+            if sound { Ok(members) } else { Err(value.expected("a list of different tables or views")) }
+        })?;
+        let member = |value: &Value| value.parsed("one of the members", |name| members.iter().position(|m| m == name));
+        let overlap = |keys: &mut Keys| {
+            let (of, within) = (keys.required("of", member)?, keys.required("in", member)?);
+            if of == within {
+                return Err(keys.whole.mistake("must name two different members"));
+            }
+            Ok(Overlap { of, within, share: keys.required("share", |value| value.number(1.0))? })
+        };
+        Ok(Self {
+            key: keys.or_default("key", Value::texts)?,
+            prefer: keys
+                .or_default("prefer", |v| v.choice(&[("order", Prefer::Order), ("arrival", Prefer::Arrival)]))?,
+            overlap: keys.or_default("overlap", |all| all.list(|value| value.section(overlap)))?,
+            policy: keys.get("policy", |value| value.choice(&[("all", Policy::All), ("cover", Policy::Cover)]))?,
+            members,
+        })
+    }
+}
+
+fn fallback(value: &Value) -> Result<Fallback> {
+    if !value.is_section() {
+        return Ok(Fallback { table: value.text()?, after: None });
+    }
+    value.section(|keys| {
+        Ok(Fallback { table: keys.required("table", Value::text)?, after: keys.get("after", Value::duration)? })
+    })
+}
+
+pub(super) fn column_type(value: &Value) -> Result<DataType> {
+    let column_type = ColumnType::try_from(value.text()?).map_err(|why| value.mistake(format!("has an {why}")))?;
+    Ok(column_type.0)
 }
