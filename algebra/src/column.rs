@@ -1,6 +1,8 @@
 //! Columns whose names are unique in a query, so that a rewrite never has to rename or requalify one.
 
+use std::borrow::Borrow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
@@ -8,7 +10,7 @@ use datafusion::common::Column;
 use datafusion::logical_expr::Expr;
 
 /// A column named `label#number`. Expressions refer to it by that name, unqualified. It is always nullable.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Eq)]
 pub struct Col(FieldRef);
 
 impl Col {
@@ -32,6 +34,24 @@ impl Col {
     /// Whether `expr` is just this column.
     pub fn is(&self, expr: &Expr) -> bool {
         matches!(expr, Expr::Column(column) if column.name == self.name())
+    }
+}
+
+impl PartialEq for Col {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Hash for Col {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl Borrow<str> for Col {
+    fn borrow(&self) -> &str {
+        self.name()
     }
 }
 

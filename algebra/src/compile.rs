@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::catalog::Session;
 
 use crate::{Col, schema_of};
 

@@ -65,7 +65,8 @@ impl KeySet {
                 bounds = (least <= greatest).then_some((least, greatest));
             }
         }
-        let dense = bounds.filter(|(least, greatest)| greatest.abs_diff(*least) < SMALL_BITMAP_BITS.max(64 * count as u64));
+        let dense =
+            bounds.filter(|(least, greatest)| greatest.abs_diff(*least) < SMALL_BITMAP_BITS.max(64 * count as u64));
         let (members, distinct) = match dense {
             Some((least, greatest)) => {
                 let mut words = vec![0u64; (greatest.abs_diff(least) / 64 + 1) as usize];

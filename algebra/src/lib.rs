@@ -11,7 +11,7 @@ mod table;
 pub use column::{Col, Namer, schema_of};
 pub use compile::compile;
 pub use keys::{KeyFilter, KeySet};
-pub use rel::{FragmentId, Join, JoinKind, Opaque, Rel, Scan, Side, Stored};
+pub use rel::{FragmentId, Hole, Join, JoinKind, Opaque, Rel, Request, Scan, Side, Stored};
 pub use sieve::Sieve;
 pub use table::{Abilities, ColumnStatistics, Description, Link, Reading, Table};
 

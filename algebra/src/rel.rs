@@ -3,8 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr};
+use datafusion::logical_expr::expr::Placeholder;
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableSource};
 
 use crate::{Col, KeyFilter, Table};
 
@@ -14,19 +16,40 @@ use crate::{Col, KeyFilter, Table};
 pub enum Rel {
     Scan(Scan),
     /// All predicates must hold.
-    Filter { input: Box<Rel>, predicates: Vec<Expr> },
+    Filter {
+        input: Box<Rel>,
+        predicates: Vec<Expr>,
+    },
     /// A column that passes through unchanged keeps its name.
-    Project { input: Box<Rel>, columns: Vec<(Col, Expr)> },
+    Project {
+        input: Box<Rel>,
+        columns: Vec<(Col, Expr)>,
+    },
     Join(Box<Join>),
     /// Gives the groups, then the aggregates, each an `Expr::AggregateFunction`. With no aggregates it is DISTINCT.
-    Aggregate { input: Box<Rel>, groups: Vec<(Col, Expr)>, aggregates: Vec<(Col, Expr)> },
-    Sort { input: Box<Rel>, order: Vec<SortExpr>, fetch: Option<usize> },
-    Limit { input: Box<Rel>, skip: usize, fetch: Option<usize> },
+    Aggregate {
+        input: Box<Rel>,
+        groups: Vec<(Col, Expr)>,
+        aggregates: Vec<(Col, Expr)>,
+    },
+    Sort {
+        input: Box<Rel>,
+        order: Vec<SortExpr>,
+        fetch: Option<usize>,
+    },
+    Limit {
+        input: Box<Rel>,
+        skip: usize,
+        fetch: Option<usize>,
+    },
     /// UNION ALL, by position.
-    Union { inputs: Vec<Rel>, columns: Vec<Col> },
+    Union {
+        inputs: Vec<Rel>,
+        columns: Vec<Col>,
+    },
     Opaque(Opaque),
     /// A subtree that one source computes. Every scan of a finished plan is under one.
-    Request(Box<Rel>),
+    Request(Request),
     Stored(Stored),
 }
 
@@ -88,12 +111,33 @@ pub enum Side {
 /// Work that is left to DataFusion as it stands: windows, grouping sets, UNNEST, VALUES, recursion.
 #[derive(Debug, Clone)]
 pub struct Opaque {
-    /// Its leaves stand for `inputs`, by position.
+    /// Its scans of a [`Hole`] stand for `inputs`.
     pub plan: Arc<LogicalPlan>,
     pub inputs: Vec<Rel>,
     pub columns: Vec<Col>,
     /// It reads its inputs more than once, so they must be stored.
     pub rereads: bool,
+}
+
+/// Where an input of an [`Opaque`] plan goes.
+#[derive(Debug)]
+pub struct Hole {
+    pub input: usize,
+    pub schema: SchemaRef,
+}
+
+impl TableSource for Hole {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub input: Box<Rel>,
+    /// It is `scanN` in rules. Zero until it is part of a plan.
+    pub number: usize,
+    pub estimated_rows: Option<f64>,
 }
 
 /// A read of a fragment's result.
@@ -111,6 +155,31 @@ pub struct FragmentId(pub usize);
 impl fmt::Display for FragmentId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "frag{}", self.0)
+    }
+}
+
+impl FragmentId {
+    /// Stands for the one value that this fragment, a scalar subquery, will give.
+    pub fn placeholder(self, data_type: DataType) -> Expr {
+        Expr::Placeholder(Placeholder::new_with_field(
+            format!("${self}"),
+            Some(Arc::new(Field::new("", data_type, true))),
+        ))
+    }
+
+    pub fn of_placeholder(placeholder: &Placeholder) -> Option<Self> {
+        Self::named(placeholder.id.strip_prefix('$')?)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        name.strip_prefix("frag")?.parse().ok().map(Self)
+    }
+}
+
+impl Request {
+    /// The first of its tables, all of which have one source.
+    pub fn table(&self) -> &Arc<Table> {
+        &self.input.scans().next().expect("a request reads a table").table
     }
 }
 
@@ -138,7 +207,18 @@ impl Join {
             JoinKind::Mark(mark) => output.push(mark.clone()),
             JoinKind::Semi | JoinKind::Anti | JoinKind::NotIn => {}
         }
-        Self { kind, left, right, on, residual, null_equal: false, output, build: None, number: 0, estimated_rows: None }
+        Self {
+            kind,
+            left,
+            right,
+            on,
+            residual,
+            null_equal: false,
+            output,
+            build: None,
+            number: 0,
+            estimated_rows: None,
+        }
     }
 }
 
@@ -147,9 +227,10 @@ impl Rel {
         let named = |pairs: &[(Col, Expr)]| pairs.iter().map(|(column, _)| column.clone()).collect::<Vec<_>>();
         match self {
             Rel::Scan(scan) => scan.output.clone(),
-            Rel::Filter { input, .. } | Rel::Sort { input, .. } | Rel::Limit { input, .. } | Rel::Request(input) => {
-                input.columns()
-            }
+            Rel::Filter { input, .. }
+            | Rel::Sort { input, .. }
+            | Rel::Limit { input, .. }
+            | Rel::Request(Request { input, .. }) => input.columns(),
             Rel::Project { columns, .. } => named(columns),
             Rel::Join(join) => join.output.clone(),
             Rel::Aggregate { groups, aggregates, .. } => [named(groups), named(aggregates)].concat(),
@@ -166,7 +247,7 @@ impl Rel {
             | Rel::Aggregate { input, .. }
             | Rel::Sort { input, .. }
             | Rel::Limit { input, .. }
-            | Rel::Request(input) => vec![input],
+            | Rel::Request(Request { input, .. }) => vec![input],
             Rel::Join(join) => vec![&join.left, &join.right],
             Rel::Union { inputs, .. } | Rel::Opaque(Opaque { inputs, .. }) => inputs.iter().collect(),
         }
@@ -180,7 +261,7 @@ impl Rel {
             | Rel::Aggregate { input, .. }
             | Rel::Sort { input, .. }
             | Rel::Limit { input, .. }
-            | Rel::Request(input) => vec![input],
+            | Rel::Request(Request { input, .. }) => vec![input],
             Rel::Join(join) => vec![&mut join.left, &mut join.right],
             Rel::Union { inputs, .. } | Rel::Opaque(Opaque { inputs, .. }) => inputs.iter_mut().collect(),
         }
@@ -225,6 +306,21 @@ impl Rel {
         self.nodes().filter_map(|node| if let Rel::Scan(scan) = node { Some(scan) } else { None })
     }
 
+    /// The key filters of this node alone.
+    pub fn keys(&self) -> &[KeyFilter] {
+        match self {
+            Rel::Scan(Scan { keys, .. }) | Rel::Stored(Stored { keys, .. }) => keys,
+            _ => &[],
+        }
+    }
+
+    pub fn keys_mut(&mut self) -> Option<&mut Vec<KeyFilter>> {
+        match self {
+            Rel::Scan(Scan { keys, .. }) | Rel::Stored(Stored { keys, .. }) => Some(keys),
+            _ => None,
+        }
+    }
+
     /// Edits this node and all below it, children first.
     pub fn edit(&mut self, change: &mut impl FnMut(&mut Rel) -> Result<()>) -> Result<()> {
         self.inputs_mut().into_iter().try_for_each(|input| input.edit(change))?;
@@ -238,6 +334,10 @@ impl Rel {
 
     pub fn empty(columns: Vec<Col>) -> Rel {
         Rel::Union { inputs: vec![], columns }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Rel::Union { inputs, .. } if inputs.is_empty())
     }
 
     pub fn filter(self, predicates: Vec<Expr>) -> Rel {
@@ -254,7 +354,9 @@ impl Rel {
             rel if rel.columns() == columns => rel,
             Rel::Scan(scan) => Rel::Scan(Scan { output: columns.to_vec(), ..scan }),
             Rel::Join(join) => Rel::Join(Box::new(Join { output: columns.to_vec(), ..*join })),
-            rel => Rel::Project { input: Box::new(rel), columns: columns.iter().map(|c| (c.clone(), c.expr())).collect() },
+            rel => {
+                Rel::Project { input: Box::new(rel), columns: columns.iter().map(|c| (c.clone(), c.expr())).collect() }
+            }
         }
     }
 }

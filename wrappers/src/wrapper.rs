@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::SessionState;
-use tukwila_algebra::{Abilities, Batches, Description, Rel};
+use tukwila_algebra::{Abilities, Batches, Description, Rel, Scan};
 use tukwila_monitor::{Collector, Part};
 
 use crate::Result;
@@ -49,6 +49,9 @@ pub trait Source: Abilities {
     /// source pauses, without waiting for a full batch. A cut is resumed here: each row comes exactly once, or there is
     /// an error. A request whose top is a `Sort`, or a `Limit` or `Project` over one, has one partition.
     fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>>;
+
+    /// Says that this scan is planned and only waits for keys, so that an idle link can fetch ahead. May be repeated.
+    fn prefetch(&self, _scan: &Scan, _session: &SessionState) {}
 }
 
 #[derive(Clone)]
