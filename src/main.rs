@@ -1,1 +1,73 @@
-fn main() {}
+//! The `tukwila` command.
+
+mod arguments;
+mod failure;
+mod print;
+mod shell;
+mod terminal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::CommandFactory;
+use tokio::signal::unix::SignalKind;
+
+use crate::arguments::{Arguments, Command, Input, Options};
+use crate::failure::{Failure, Result};
+use crate::shell::{Shell, unless};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// As much as Linux gives the main thread, so that a deep plan that one thread can take, all can.
+const STACK_SIZE: usize = 8 << 20;
+
+/// How long the exit waits for work that cannot be interrupted, such as a read of standard input.
+const GRACE: Duration = Duration::from_millis(100);
+
+fn main() -> ExitCode {
+    let (arguments, inputs) = Arguments::read();
+    let outcome = match arguments.command {
+        None => block_on(query(&arguments.options, &inputs)),
+        Some(Command::Completions { shell }) => emit(|out| {
+            clap_complete::generate(shell, &mut Arguments::command(), "tukwila", out);
+            Ok(())
+        }),
+        Some(Command::Man) => emit(|out| clap_mangen::Man::new(Arguments::command()).render(out)),
+    };
+    outcome.unwrap_or_else(|failure| {
+        failure.report();
+        failure.status()
+    })
+}
+
+async fn query(options: &Options, inputs: &[Input]) -> Result<ExitCode> {
+    let mut shell = Shell::open(options)?;
+    let inputs = if inputs.is_empty() { &[Input::Stdin] } else { inputs };
+    let run = async {
+        for input in inputs {
+            shell.read(input).await?;
+        }
+        Ok(())
+    };
+    let outcome = unless(SignalKind::interrupt(), unless(SignalKind::terminate(), run)).await;
+    let status = shell.close().await;
+    outcome.map(|()| status)
+}
+
+fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_SIZE).build();
+    let runtime = runtime.map_err(Failure::io("start threads"))?;
+    let outcome = runtime.block_on(work);
+    // Dropping the tasks is what removes their spill files.
+    runtime.shutdown_timeout(GRACE);
+    outcome
+}
+
+/// Prints a generated document.
+fn emit(generate: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> Result<ExitCode> {
+    let mut document = vec![];
+    generate(&mut document).and_then(|()| io::stdout().write_all(&document)).map_err(Failure::writing)?;
+    Ok(ExitCode::SUCCESS)
+}
