@@ -94,7 +94,7 @@ impl Gauge {
     /// When it was waited on in vain, up to `now`.
     pub fn waits(&self, now: Duration) -> Vec<Span> {
         let (mut waits, silence) = (self.waits.lock().clone(), self.silence(now));
-        if silence >= SHORTEST_WAIT {
+        if silence >= SHORTEST_WAIT && self.awaited.holders() > 0 {
             waits.add(now.saturating_sub(silence)..now);
         }
         waits.spans
@@ -189,17 +189,50 @@ impl Stopwatch {
     }
 }
 
+/// How many jobs are running on a source or a copy, and when there were any.
+#[derive(Debug, Default)]
+pub(crate) struct Load {
+    pub jobs: usize,
+    since: Duration,
+    past: Spans,
+}
+
+impl Load {
+    pub fn add(&mut self, now: Duration) {
+        if self.jobs == 0 {
+            self.since = now;
+        }
+        self.jobs += 1;
+    }
+
+    /// If the last job ends unanswered, no sign of life will come to note that wait on `gauge`, so it is noted here.
+    pub fn remove(&mut self, gauge: &Gauge, now: Duration) {
+        self.jobs -= 1;
+        if self.jobs == 0 {
+            self.past.add(self.since..now);
+            let silence = gauge.silence(now).min(now - self.since);
+            if silence >= SHORTEST_WAIT {
+                gauge.note_wait(now - silence..now);
+            }
+        }
+    }
+
+    pub fn spans(&self, now: Duration) -> Vec<Span> {
+        self.past.spans.iter().cloned().chain((self.jobs > 0).then_some(self.since..now)).collect()
+    }
+}
+
 /// Disjoint spans in order of time. When there are too many they are joined in pairs that keep their total length.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Spans {
-    pub spans: Vec<Span>,
+struct Spans {
+    spans: Vec<Span>,
 }
 
 impl Spans {
     /// Finer than any timeline is drawn.
     const MOST: usize = 512;
 
-    pub fn add(&mut self, mut span: Span) {
+    fn add(&mut self, mut span: Span) {
         while let Some(last) = self.spans.pop_if(|last| last.end >= span.start) {
             span = last.start.min(span.start)..last.end.max(span.end);
         }

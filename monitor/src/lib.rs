@@ -22,5 +22,5 @@ pub use gauge::Span;
 pub use monitor::{Monitor, Options};
 pub use part::{Awaited, Part};
 pub use rulebook::{BUILTIN, Rulebook};
-pub use trace::{Entry, Record};
+pub use trace::{Entry, Record, milliseconds};
 pub use tukwila_rules::{Kind, Overflow, Policy, Rule, State};

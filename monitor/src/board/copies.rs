@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::Policy;
-use crate::gauge::Gauge;
+use crate::gauge::{Gauge, Load, Span};
 
 /// How often one copy may be tried with no progress, whatever the rules say: 45 seconds of back-off at most.
 pub(super) const ATTEMPTS: u32 = 16;
@@ -47,7 +47,7 @@ struct Copy {
     standing: Standing,
     equal: bool,
     /// Running tries.
-    load: usize,
+    load: Load,
     /// How often it has been opened since it last made progress.
     attempts: u32,
     /// Counts its faults. One outage fails all running tries, and only the first of them counts.
@@ -112,7 +112,7 @@ impl Copies {
             gauge,
             standing: Standing::Standby,
             equal: false,
-            load: 0,
+            load: Load::default(),
             attempts: 1,
             round: 0,
             reopenings: 0,
@@ -172,14 +172,14 @@ impl Copies {
                     // A pause is no reason to leave a snapshot behind, until a rule has had the copy reopened.
                     Manner::Alone => copy.attempts > 1,
                     Manner::Hedged => {
-                        !striped || copy.load > 0 || copy.stall.is_some_and(|(at, _)| now < at + STALL_REST)
+                        !striped || copy.load.jobs > 0 || copy.stall.is_some_and(|(at, _)| now < at + STALL_REST)
                     }
                 };
             (shunned, !striped && index != self.home, copy.resting_until > now, !copy.equal)
         };
         // By Little's law this is the time that a unit spends there. Keeping it level shares the work by speed.
         let delay =
-            |copy: &Copy| copy.load as f64 / copy.gauge.speed(now).unwrap_or_else(|| self.best_speed(now)).max(1.0);
+            |copy: &Copy| copy.load.jobs as f64 / copy.gauge.speed(now).unwrap_or_else(|| self.best_speed(now)).max(1.0);
         rank(a).cmp(&rank(b)).then_with(|| delay(&self.copies[a]).total_cmp(&delay(&self.copies[b])))
     }
 
@@ -188,9 +188,9 @@ impl Copies {
         let (own, expected) = (&self.copies[attempt.copy], attempt.progress.expected.load(Relaxed));
         let owed = expected.saturating_sub(attempt.progress.received.load(Relaxed));
         let speed = own.gauge.speed(now).filter(|_| own.equal)?.max(1.0);
-        let staying = owed as f64 * own.load as f64 / speed;
+        let staying = owed as f64 * own.load.jobs as f64 / speed;
         let moving =
-            |copy: &Copy| expected as f64 * (copy.load + 1) as f64 / copy.gauge.speed(now).unwrap_or(speed).max(1.0);
+            |copy: &Copy| expected as f64 * (copy.load.jobs + 1) as f64 / copy.gauge.speed(now).unwrap_or(speed).max(1.0);
         let fit = |copy: &Copy| copy.equal && !copy.is_stalled() && copy.resting_until <= now;
         let times = others.filter(|copy| fit(&self.copies[*copy])).map(|copy| (copy, moving(&self.copies[copy])));
         times
@@ -228,6 +228,10 @@ impl Copies {
         self.copies.iter().any(Copy::is_active)
     }
 
+    pub(super) fn busy(&self, copy: usize, now: Duration) -> Vec<Span> {
+        self.copies[copy].load.spans(now)
+    }
+
     pub(super) fn attempts(&self, copy: usize) -> u32 {
         self.copies[copy].attempts
     }
@@ -237,13 +241,14 @@ impl Copies {
 impl Copies {
     pub fn start(&mut self, index: usize, now: Duration) -> Try {
         let copy = &mut self.copies[index];
-        copy.load += 1;
+        copy.load.add(now);
         copy.stall = copy.stall.map(|(_, signs)| (now, signs));
         Try { copy: index, progress: Arc::default(), round: copy.round, reopenings: copy.reopenings, moves: self.moves }
     }
 
-    pub fn release(&mut self, attempt: &Try) {
-        self.copies[attempt.copy].load -= 1;
+    pub(super) fn release(&mut self, attempt: &Try, now: Duration) {
+        let Copy { load, gauge, .. } = &mut self.copies[attempt.copy];
+        load.remove(gauge, now);
     }
 
     pub fn advance(&mut self, copy: usize) {

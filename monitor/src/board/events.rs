@@ -134,7 +134,7 @@ impl Board {
         let Some(source) = self[id].source.filter(|_| matches!(self[id].kind, Kind::Scan | Kind::Table)) else {
             return (gauge.silence(self.now), gauge.signs());
         };
-        let (link, busy) = (&self[source].gauge, self.sources[&source].is_busy());
+        let (link, busy) = (&self[source].gauge, self.sources[&source].load.jobs > 0);
         let most = if busy { link.silence(self.now) } else { self.now.saturating_sub(link.heard_at()) };
         (gauge.silence(self.now).min(most), gauge.signs() + link.signs())
     }

@@ -39,7 +39,7 @@ pub struct Reading {
     pub ended: Option<Duration>,
     /// When it was waited on and sent nothing.
     pub waits: Vec<Span>,
-    /// When a source had requests running.
+    /// When a source or a mirror had requests running.
     pub busy: Vec<Span>,
     /// Why it last failed.
     pub failure: Option<String>,
@@ -52,7 +52,6 @@ impl Board {
 
     fn reading(&self, id: PartId) -> Reading {
         let (node, gauge) = (&self[id], &self[id].gauge);
-        let until = node.ended.unwrap_or(self.now);
         Reading {
             id: id.0,
             parent: node.parent.map(|parent| parent.0),
@@ -66,14 +65,18 @@ impl Board {
             estimate: node.estimate,
             bytes: gauge.bytes.count(),
             memory: self.memory(id),
-            rate: gauge.rows.rate(until).unwrap_or_default(),
+            rate: gauge.rows.rate(node.ended.unwrap_or(self.now)).unwrap_or_default(),
             silence: self.silence(id).0,
-            awaited: gauge.awaited.read(until),
+            awaited: gauge.awaited.read(self.now),
             ready: node.ready,
             opened: node.opened,
             ended: node.ended,
-            waits: gauge.waits(until),
-            busy: self.sources.get(&id).map_or_else(Vec::new, |source| source.busy(until)),
+            waits: gauge.waits(self.now),
+            busy: match (node.kind, node.source.zip(self.copy_of(id))) {
+                (Kind::Source, _) => self.sources[&id].load.spans(self.now),
+                (Kind::Mirror, Some((source, copy))) => self.sources[&source].copies.busy(copy, self.now),
+                _ => vec![],
+            },
             failure: node.failure.as_ref().map(ToString::to_string),
         }
     }

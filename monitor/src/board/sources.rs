@@ -7,7 +7,7 @@ use tukwila_rules::{PartId, Trigger};
 
 use super::copies::{ATTEMPTS, Copies, Manner, Move, Try};
 use super::{Board, QUERY};
-use crate::gauge::{Gauge, Span, Spans};
+use crate::gauge::{Gauge, Load};
 use crate::trace::Stream;
 use crate::{Entry, Fault, FaultKind, Kind, Policy, State};
 
@@ -27,21 +27,8 @@ pub(super) struct Source {
     scanned: bool,
     /// Set once no copy is left.
     ruin: Option<Fault>,
-    units: usize,
-    busy_since: Duration,
-    busy: Spans,
-}
-
-impl Source {
-    pub fn is_busy(&self) -> bool {
-        self.units > 0
-    }
-
-    /// When some unit was running.
-    pub fn busy(&self, now: Duration) -> Vec<Span> {
-        let running = self.is_busy().then_some(self.busy_since..now);
-        self.busy.spans.iter().cloned().chain(running).collect()
-    }
+    /// The units that are running.
+    pub load: Load,
 }
 
 impl Board {
@@ -65,9 +52,7 @@ impl Board {
             unscanned: vec![],
             scanned: false,
             ruin: None,
-            units: 0,
-            busy_since: Duration::ZERO,
-            busy: Spans::default(),
+            load: Load::default(),
         };
         self.sources.insert(id, source);
         id
@@ -186,20 +171,19 @@ impl Board {
 impl Board {
     pub fn begin_unit(&mut self, source: PartId) {
         self.open_source(source);
-        let (now, source) = (self.now, self.source(source));
-        if !source.is_busy() {
-            source.busy_since = now;
-        }
-        source.units += 1;
+        let now = self.now;
+        self.source(source).load.add(now);
     }
 
     pub fn end_unit(&mut self, source: PartId, tries: &[Try]) {
-        let (now, source) = (self.now, self.source(source));
-        tries.iter().for_each(|attempt| source.copies.release(attempt));
-        source.units -= 1;
-        if !source.is_busy() {
-            source.busy.add(source.busy_since..now);
-        }
+        tries.iter().for_each(|attempt| self.release(source, attempt));
+        let (now, gauge) = (self.now, self[source].gauge.clone());
+        self.source(source).load.remove(&gauge, now);
+    }
+
+    pub fn release(&mut self, source: PartId, attempt: &Try) {
+        let now = self.now;
+        self.copies(source).release(attempt, now);
     }
 
     pub fn next_move(&mut self, source: PartId, tries: &[Try], manner: Manner) -> Result<Move, Fault> {

@@ -171,7 +171,7 @@ impl<'a> Unit<'a> {
                     Step::Start(attempt)
                 }
                 Move::Drop(at) => {
-                    board.copies(id).release(&self.remove(at));
+                    board.release(id, &self.remove(at));
                     Step::Drop(at)
                 }
                 Move::Wait { until, excused } => {
@@ -189,7 +189,7 @@ impl<'a> Unit<'a> {
     fn failed(&mut self, at: usize, fault: Fault) -> Result<(), Fault> {
         let (record, id) = (self.remove(at), self.source.id());
         self.source.monitor.with(|board| {
-            board.copies(id).release(&record);
+            board.release(id, &record);
             board.failed(id, &record, fault)
         })
     }

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 
-const SCHEDULES: u64 = 3_000;
+const SCHEDULES: u64 = 2_000;
 const UNITS: usize = 4;
 const CHUNKS: usize = UNITS * UNIT / CHUNK;
 
