@@ -2,6 +2,7 @@
 
 pub mod catalog;
 mod error;
+pub mod files;
 pub mod http;
 mod secret;
 pub mod text;

@@ -13,7 +13,7 @@ impl SourceSpec {
         match &self.kind {
             SourceKind::Database(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
 
-            SourceKind::Files(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
+            SourceKind::Files(spec) => Ok(Arc::new(crate::files::Files::new((**spec).clone()))),
 
             SourceKind::Api(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
         }

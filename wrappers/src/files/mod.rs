@@ -1,0 +1,197 @@
+//! Tables that are files: on this machine, behind HTTP or in S3, whole or in shards.
+//!
+//! ```text
+//! shard ──► transfer ──► parquet     ranges, read ahead
+//! (which     (bytes of ─► sequential  CSV, JSON, xlsx and Arrow IPC, from start to end
+//!  files)     one version)
+//! ```
+
+mod conform;
+mod flow;
+mod hive;
+mod ipc;
+mod parquet;
+mod s3;
+mod sequential;
+mod shard;
+mod transfer;
+mod write;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::internal_err;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel};
+use tukwila_monitor::{Collector, Fault};
+pub use write::Destination;
+
+use self::hive::Hive;
+use self::parquet::Parquet;
+use self::sequential::Sequential;
+use self::shard::{Finder, Found, Shard};
+use self::transfer::{Address, Meter, Route};
+use crate::catalog::{FilesSpec, Format};
+use crate::{Error, Relation, Result, ScanContext, Secret, Source, Wrapper, text};
+
+/// One table of files, and its mirrors.
+#[derive(Debug)]
+pub struct Files {
+    spec: FilesSpec,
+    finder: Finder,
+    /// It remembers the columns that a late value has widened.
+    reader: std::sync::OnceLock<text::Reader>,
+}
+
+/// The files of a table as one query sees them, whatever their format.
+#[derive(Debug)]
+struct Shards {
+    name: String,
+    all: Vec<Shard>,
+    route: Arc<Route>,
+    /// Some copy is on another machine.
+    far: bool,
+    /// The query names the table more than once.
+    reused: bool,
+}
+
+struct FileSource {
+    shards: Arc<Shards>,
+    description: Description,
+    hive: Arc<Hive>,
+    contents: Contents,
+}
+
+enum Contents {
+    Parquet(Arc<Parquet>),
+    Sequential(Arc<Sequential>),
+}
+
+impl Files {
+    pub fn new(spec: FilesSpec) -> Self {
+        Self { spec, finder: Finder::default(), reader: Default::default() }
+    }
+
+    fn format(&self, found: &[Found]) -> Result<Format> {
+        if let Some(format) = self.spec.format {
+            return Ok(format);
+        }
+        let format = found[0].format()?;
+        for other in found {
+            if other.format()? != format {
+                let cause = format!("its format is not that of {}", found[0].addresses[0]);
+                return Err(Error::Data { place: other.addresses[0].to_string(), cause });
+            }
+        }
+        Ok(format)
+    }
+
+    fn route(&self, collector: Collector, single: bool) -> Result<Route> {
+        let FilesSpec { ref copies, concurrency, identical, hints, .. } = self.spec;
+        if identical {
+            (0..copies.len()).for_each(|copy| collector.proved_equal(copy));
+        }
+        let headers = copies.iter().map(|copy| headers(&copy.headers)).collect::<Result<_, _>>()?;
+        let meter = Meter::new(collector.clone(), copies.len(), hints);
+        Ok(Route { collector, meter, headers, concurrency, identical, single })
+    }
+}
+
+fn headers(declared: &[(String, Secret)]) -> Result<HeaderMap, Fault> {
+    let header = |(name, value): &(String, Secret)| {
+        let mut value = HeaderValue::from_str(value.expose()).map_err(Fault::permanent)?;
+        value.set_sensitive(true);
+        Ok((HeaderName::try_from(name).map_err(Fault::permanent)?, value))
+    };
+    declared.iter().map(header).collect()
+}
+
+#[async_trait]
+impl Wrapper for Files {
+    fn copies(&self) -> Vec<String> {
+        self.spec.copies.iter().map(|copy| copy.name.clone()).collect()
+    }
+
+    async fn open(&self, relations: &[Relation], collector: Collector) -> Result<Arc<dyn Source>> {
+        let spec = &self.spec;
+        let found = self.finder.find(spec, &collector).await?;
+        let format = self.format(&found)?;
+        let sharded = found.len() > 1 || spec.copies[0].at.iter().any(shard::is_glob);
+        let paths: Vec<String> = found.iter().filter(|_| sharded).map(|found| found.path.clone()).collect();
+        let route = Arc::new(self.route(collector, found.len() == 1)?);
+        let shards = Arc::new(Shards {
+            name: spec.name.clone(),
+            far: found.iter().flat_map(|found| &found.addresses).any(Address::is_far),
+            reused: relations.iter().map(|relation| relation.uses).sum::<usize>() > 1,
+            all: found.into_iter().map(|found| found.shard(&route)).collect::<Result<_>>()?,
+            route,
+        });
+        let declared: Vec<_> = spec.text.columns.iter().map(|(name, of)| (name.clone(), of.0.clone())).collect();
+        let reader = |format| Some(self.reader.get_or_init(|| text::Reader::new(format, spec.text.clone())));
+        let sequential = async |reader| {
+            let (sequential, description) = Sequential::open(Arc::clone(&shards), reader, &declared).await?;
+            Ok::<_, Error>((Contents::Sequential(Arc::new(sequential)), description))
+        };
+        let (contents, mut description) = match format {
+            Format::Parquet => {
+                let (parquet, description) = Parquet::open(Arc::clone(&shards), &declared).await?;
+                (Contents::Parquet(Arc::new(parquet)), description)
+            }
+            Format::Csv => sequential(reader(text::Format::Csv)).await?,
+            Format::Json | Format::Ndjson => sequential(reader(text::Format::Json)).await?,
+            Format::Xlsx => sequential(reader(text::Format::Xlsx)).await?,
+            Format::Arrow => sequential(None).await?,
+        };
+        let hive = Arc::new(Hive::new(&paths, &declared, &mut description)?);
+        Ok(Arc::new(FileSource { shards, description, hive, contents }))
+    }
+}
+
+impl Abilities for FileSource {
+    fn name(&self) -> &str {
+        &self.shards.name
+    }
+
+    fn reading(&self) -> Reading {
+        match self.contents {
+            Contents::Parquet(_) => Reading::Columns,
+            Contents::Sequential(_) => Reading::Whole,
+        }
+    }
+
+    fn link(&self) -> Option<Link> {
+        self.shards.far.then(|| self.shards.route.meter.link())
+    }
+
+    fn accepts(&self, request: &Rel) -> bool {
+        matches!(request, Rel::Scan(_))
+    }
+
+    fn explain(&self, _request: &Rel) -> String {
+        match &self.shards.all[..] {
+            [only] => only.place.clone(),
+            all => format!("{} and {} more", all[0].place, all.len() - 1),
+        }
+    }
+}
+
+impl Source for FileSource {
+    fn describe(&self, _relation: usize) -> Description {
+        self.description.clone()
+    }
+
+    fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {
+        let Rel::Scan(scan) = request else { return internal_err!("a file was asked for more than a scan") };
+        let shards = self.hive.prune(self.shards.all.len(), &scan, &context.session)?;
+        match &self.contents {
+            Contents::Parquet(parquet) => parquet.scan(scan, shards, &self.hive, context),
+            Contents::Sequential(sequential) => sequential.scan(scan, shards, &self.hive, context),
+        }
+    }
+}
+
+impl std::fmt::Debug for FileSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}

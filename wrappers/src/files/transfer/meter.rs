@@ -1,0 +1,61 @@
+//! Measures the link to a source, and keeps enough requested to fill it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tukwila_algebra::Link;
+use tukwila_monitor::Collector;
+
+use crate::catalog::Hints;
+use crate::files::flow::{Allowance, Share};
+
+#[derive(Debug)]
+pub struct Meter {
+    collector: Collector,
+    hints: Hints,
+    round_trip: Mutex<Option<Duration>>,
+    /// The bytes that may be in flight. More would only make all ranges arrive together, and late.
+    window: AtomicUsize,
+    in_flight: Arc<Allowance>,
+}
+
+/// Twice what a gigabit link holds at an object store's 50 ms.
+const FIRST_WINDOW: usize = 12 << 20;
+/// With mirrors, what a slow one was given holds up the end, so each starts with little.
+const FIRST_WINDOW_PER_MIRROR: usize = 1 << 20;
+const MAX_WINDOW: usize = 64 << 20;
+const UNITS_PER_WINDOW: usize = 12;
+
+impl Meter {
+    pub fn new(collector: Collector, copies: usize, hints: Hints) -> Self {
+        let window = if copies > 1 { copies * FIRST_WINDOW_PER_MIRROR } else { FIRST_WINDOW };
+        Self { collector, hints, round_trip: Mutex::default(), window: window.into(), in_flight: Arc::default() }
+    }
+
+    pub fn link(&self) -> Link {
+        let round_trip = self.round_trip.lock().or(self.hints.latency).unwrap_or_default();
+        Link { round_trip, bytes_per_second: self.collector.bandwidth().or(self.hints.bandwidth) }
+    }
+
+    /// A reply began this long after its request. The first also waited for `handshakes` round trips.
+    pub fn answered(&self, after: Duration, handshakes: u32) {
+        let mut least = self.round_trip.lock();
+        *least = Some(least.map_or(after / (1 + handshakes), |least| least.min(after)));
+    }
+
+    /// The most that one request should ask for.
+    pub fn unit(&self) -> u64 {
+        (self.window.load(Relaxed) / UNITS_PER_WINDOW) as u64
+    }
+
+    /// Waits until the link has room for a request of this size.
+    pub async fn admit(&self, bytes: u64) -> Share {
+        // A link that the window holds back carries one window a round trip, so this doubles it until it does not.
+        let Link { round_trip, bytes_per_second } = self.link();
+        let needed = 2.0 * round_trip.as_secs_f64() * bytes_per_second.unwrap_or_default();
+        self.window.fetch_max((needed as usize).min(MAX_WINDOW), Relaxed);
+        self.in_flight.take(bytes as usize, |total| total <= self.window.load(Relaxed)).await
+    }
+}
