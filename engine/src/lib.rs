@@ -1,5 +1,6 @@
 //! Runs queries: sessions, the fragment scheduler and the operators.
 
+pub mod analyze;
 pub mod join;
 pub mod memory;
 pub mod scheduler;

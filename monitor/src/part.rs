@@ -67,6 +67,10 @@ impl Part {
         }
     }
 
+    pub fn rows(&self) -> usize {
+        self.gauge().rows.count() as usize
+    }
+
     pub fn set_memory(&self, bytes: usize) {
         if self.gauge().memory.swap(bytes as u64, Relaxed) > bytes as u64 {
             self.gauge().relieved.store(true, Relaxed);

@@ -16,7 +16,11 @@ impl Analysis {
         let lanes = self.timeline.iter().map(|lane| row(lane, self.took)).join("\n");
         let legend = Activity::NAMED.map(|(activity, name)| format!(r#"<i class="{activity:?}"></i>{name}"#)).join("");
         let section = |(heading, lines): &(String, Vec<String>)| {
-            format!("<details open><summary>{}</summary><pre>{}</pre></details>", escape(heading), escape(&lines.join("\n")))
+            format!(
+                "<details open><summary>{}</summary><pre>{}</pre></details>",
+                escape(heading),
+                escape(&lines.join("\n"))
+            )
         };
         format!(
             "{HEAD}<h1>Where did the time go?</h1>\n{headlines}\n<table>\n<tr><th></th>{headings}<th class=\"axis\">{}</th></tr>\n\
@@ -34,7 +38,8 @@ fn row(lane: &Lane, whole: Duration) -> String {
         format!(r#"<i class="{activity:?}" style="left:{left:.2}%;width:{width:.2}%"></i>"#)
     };
     let figures = lane.figures().map(|figure| format!("<td>{figure}</td>")).join("");
-    let totals = format!("{} waiting, {} transfer, {} local work", time(lane.waiting), time(lane.transfer), time(lane.local));
+    let totals =
+        format!("{} waiting, {} transfer, {} local work", time(lane.waiting), time(lane.transfer), time(lane.local));
     format!(
         r#"<tr><th style="padding-left:{}em">{}</th>{figures}<td class="bar" title="{totals}"><div>{}</div></td></tr>"#,
         lane.depth,

@@ -40,19 +40,17 @@ pub(super) struct Stretch {
     pub to: Duration,
 }
 
-/// Where two apply at once, the later one here is shown: a fragment that one source feeds is not waiting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Activity {
-    Local,
     Waiting,
     Transfer,
+    Local,
 }
 
 impl Activity {
-    pub const ALL: [Self; 3] = [Self::Local, Self::Waiting, Self::Transfer];
-    /// In the order of the legend.
-    pub const NAMED: [(Self, &str); 3] = [(Self::Waiting, "waiting"), (Self::Transfer, "transfer"), (Self::Local, "local work")];
+    pub const NAMED: [(Self, &str); 3] =
+        [(Self::Waiting, "waiting"), (Self::Transfer, "transfer"), (Self::Local, "local work")];
 }
 
 impl Lane {
@@ -94,7 +92,8 @@ impl Lane {
     }
 
     fn new(part: &Reading, depth: usize, stretches: Vec<Stretch>) -> Self {
-        let total = |activity| stretches.iter().filter(|each| each.activity == activity).map(|each| each.to - each.from).sum();
+        let total =
+            |activity| stretches.iter().filter(|each| each.activity == activity).map(|each| each.to - each.from).sum();
         let stopped = part.discarded || part.state == State::Inactive;
         Self {
             name: part.name.clone(),
@@ -143,17 +142,17 @@ impl Tree<'_> {
             _ => inner,
         };
         let queued = part.ready.map(|ready| stretch(Activity::Waiting, &(ready..running.start)));
-        flatten(within(remote, &running).chain([stretch(Activity::Local, &running)]).chain(queued))
+        let all = within(remote, &running).chain([stretch(Activity::Local, &running)]).chain(queued);
+        // A fragment that one of its sources feeds is not waiting.
+        flatten(all, &[Activity::Transfer, Activity::Waiting, Activity::Local])
     }
 }
 
 /// While a source or a mirror has requests running, it is either sending or keeping us waiting.
 fn link(part: &Reading) -> Vec<Stretch> {
-    // `flatten` lets transfer prevail and here waiting must, so transfer goes in under the lowest name.
-    let busy = part.busy.iter().map(|span| stretch(Activity::Local, span));
-    let mut stretches = flatten(busy.chain(part.waits.iter().map(|span| stretch(Activity::Waiting, span))));
-    stretches.iter_mut().filter(|each| each.activity == Activity::Local).for_each(|each| each.activity = Activity::Transfer);
-    stretches
+    let busy = part.busy.iter().map(|span| stretch(Activity::Transfer, span));
+    let waits = part.waits.iter().map(|span| stretch(Activity::Waiting, span));
+    flatten(busy.chain(waits), &[Activity::Waiting, Activity::Transfer])
 }
 
 fn stretch(activity: Activity, span: &Span) -> Stretch {
@@ -162,17 +161,20 @@ fn stretch(activity: Activity, span: &Span) -> Stretch {
 
 fn within(stretches: Vec<Stretch>, span: &Span) -> impl Iterator<Item = Stretch> + use<> {
     let (start, end) = (span.start, span.end);
-    let clipped = stretches.into_iter().map(move |each| Stretch { from: each.from.max(start), to: each.to.min(end), ..each });
+    let clipped =
+        stretches.into_iter().map(move |each| Stretch { from: each.from.max(start), to: each.to.min(end), ..each });
     clipped.filter(|each| each.from < each.to)
 }
 
-/// Overlapping stretches as disjoint ones, in order of time.
-fn flatten(stretches: impl Iterator<Item = Stretch>) -> Vec<Stretch> {
-    let edges = stretches.filter(|each| each.from < each.to).flat_map(|each| [(each.from, 1, each.activity), (each.to, -1, each.activity)]);
+/// Overlapping stretches as disjoint ones, in order of time. Where several apply, the first of `precedence` holds.
+fn flatten(stretches: impl Iterator<Item = Stretch>, precedence: &[Activity]) -> Vec<Stretch> {
+    let edges = stretches
+        .filter(|each| each.from < each.to)
+        .flat_map(|each| [(each.from, 1, each.activity), (each.to, -1, each.activity)]);
     let (mut flat, mut open) = (Vec::<Stretch>::new(), [0i32; 3]);
     for ((from, change, activity), (to, ..)) in edges.sorted().tuple_windows() {
         open[activity as usize] += change;
-        let Some(activity) = Activity::ALL.into_iter().rfind(|each| open[*each as usize] > 0 && from < to) else { continue };
+        let Some(&activity) = precedence.iter().find(|each| open[**each as usize] > 0 && from < to) else { continue };
         match flat.last_mut() {
             Some(last) if last.activity == activity && last.to == from => last.to = to,
             _ => flat.push(Stretch { activity, from, to }),

@@ -48,7 +48,8 @@ impl Analysis {
         let sources = timeline.iter().filter(|lane| lane.kind == Kind::Source.word());
         let slowest = sources.max_by_key(|lane| lane.waiting + lane.transfer);
         let blamed = slowest.filter(|lane| lane.waiting + lane.transfer > took.mul_f64(BLAMED_SHARE));
-        let select = |wanted: fn(&Entry) -> bool| records.iter().filter(|record| wanted(&record.entry)).cloned().collect();
+        let select =
+            |wanted: fn(&Entry) -> bool| records.iter().filter(|record| wanted(&record.entry)).cloned().collect();
         Self {
             took,
             rows: parts[0].rows,
@@ -91,7 +92,8 @@ impl Analysis {
                 Some(_) => (format!("Replan {when}: {reason}"), lines),
             });
         }
-        let lists = [("Rules that fired", &self.fired), ("Rules that did not", &self.skipped), ("Requests", &self.requests)];
+        let lists =
+            [("Rules that fired", &self.fired), ("Rules that did not", &self.skipped), ("Requests", &self.requests)];
         let lists = lists.into_iter().filter(|(_, records)| !records.is_empty());
         sections.extend(lists.map(|(heading, records)| (heading.to_owned(), digest(records))));
         sections
@@ -100,7 +102,8 @@ impl Analysis {
 
 fn blame(source: &Lane) -> String {
     let Lane { name, waiting, transfer, bytes, .. } = source;
-    let transfer = if *bytes > 0 { format!(" and {} transferring {}", time(*transfer), ByteSize(*bytes)) } else { String::new() };
+    let transfer =
+        if *bytes > 0 { format!(" and {} transferring {}", time(*transfer), ByteSize(*bytes)) } else { String::new() };
     format!("{name} held the query up: {} waiting{transfer}.", time(*waiting))
 }
 

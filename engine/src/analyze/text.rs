@@ -25,10 +25,14 @@ impl Analysis {
 
     /// Only the verdict and the bars.
     pub fn timeline(&self, width: usize) -> String {
-        let busiest = self.timeline.iter().enumerate().sorted_by_key(|(_, lane)| lane.waiting + lane.transfer + lane.local);
+        let busiest =
+            self.timeline.iter().enumerate().sorted_by_key(|(_, lane)| lane.waiting + lane.transfer + lane.local);
         let lanes = busiest.rev().take(MOST_LANES).sorted_by_key(|(at, _)| *at).map(|(_, lane)| lane).collect_vec();
         let cells = |lane: &&Lane| ("  ".repeat(lane.depth) + &printable(&lane.title()), lane.figures());
-        let rows = [(String::new(), Lane::HEADINGS.map(str::to_owned))].into_iter().chain(lanes.iter().map(cells)).collect_vec();
+        let rows = [(String::new(), Lane::HEADINGS.map(str::to_owned))]
+            .into_iter()
+            .chain(lanes.iter().map(cells))
+            .collect_vec();
         let titles = rows.iter().map(|(title, _)| title.width()).max().unwrap_or_default();
         let figures = [0, 1, 2].map(|at| rows.iter().map(|(_, figures)| figures[at].len()).max().unwrap_or_default());
         let margin = titles + figures.iter().map(|width| width + 2).sum::<usize>() + 2;
@@ -60,8 +64,12 @@ fn bar(lane: &Lane, whole: Duration, length: usize) -> String {
         for stretch in &lane.stretches {
             spent[stretch.activity as usize] += stretch.to.min(to).saturating_sub(stretch.from.max(from));
         }
-        let most = Activity::ALL.into_iter().zip(spent).filter(|(_, spent)| !spent.is_zero()).max_by_key(|(_, spent)| *spent);
-        most.map_or(' ', |(activity, _)| shade(activity))
+        let most = Activity::NAMED
+            .into_iter()
+            .zip(spent)
+            .filter(|(_, spent)| !spent.is_zero())
+            .max_by_key(|(_, spent)| *spent);
+        most.map_or(' ', |((activity, _), _)| shade(activity))
     };
     (0..length).map(slice).collect()
 }
@@ -76,5 +84,7 @@ fn shade(activity: Activity) -> char {
 
 /// Names, causes and requests come from outside, and must not steer the terminal.
 fn printable(text: &str) -> String {
-    text.chars().map(|each| if each.is_control() { each.escape_default().to_string() } else { each.to_string() }).collect()
+    text.chars()
+        .map(|each| if each.is_control() { each.escape_default().to_string() } else { each.to_string() })
+        .collect()
 }

@@ -178,8 +178,9 @@ impl Copies {
             (shunned, !striped && index != self.home, copy.resting_until > now, !copy.equal)
         };
         // By Little's law this is the time that a unit spends there. Keeping it level shares the work by speed.
-        let delay =
-            |copy: &Copy| copy.load.jobs as f64 / copy.gauge.speed(now).unwrap_or_else(|| self.best_speed(now)).max(1.0);
+        let delay = |copy: &Copy| {
+            copy.load.jobs as f64 / copy.gauge.speed(now).unwrap_or_else(|| self.best_speed(now)).max(1.0)
+        };
         rank(a).cmp(&rank(b)).then_with(|| delay(&self.copies[a]).total_cmp(&delay(&self.copies[b])))
     }
 
@@ -189,8 +190,9 @@ impl Copies {
         let owed = expected.saturating_sub(attempt.progress.received.load(Relaxed));
         let speed = own.gauge.speed(now).filter(|_| own.equal)?.max(1.0);
         let staying = owed as f64 * own.load.jobs as f64 / speed;
-        let moving =
-            |copy: &Copy| expected as f64 * (copy.load.jobs + 1) as f64 / copy.gauge.speed(now).unwrap_or(speed).max(1.0);
+        let moving = |copy: &Copy| {
+            expected as f64 * (copy.load.jobs + 1) as f64 / copy.gauge.speed(now).unwrap_or(speed).max(1.0)
+        };
         let fit = |copy: &Copy| copy.equal && !copy.is_stalled() && copy.resting_until <= now;
         let times = others.filter(|copy| fit(&self.copies[*copy])).map(|copy| (copy, moving(&self.copies[copy])));
         times
@@ -284,7 +286,7 @@ impl Copies {
     pub(super) fn throttle(&mut self, attempt: &Try, pause: Duration, now: Duration) -> Duration {
         let (echo, copy) = (self.is_echo(attempt), &mut self.copies[attempt.copy]);
         copy.gauge.hear(now);
-        copy.resting_until = copy.resting_until.max(now + pause.max(backoff(copy.attempts)));
+        copy.resting_until = copy.resting_until.max(now + pause.max(backoff(copy.attempts, now)));
         copy.throttled = true;
         if !echo {
             (copy.attempts, copy.round) = (copy.attempts + 1, copy.round + 1);
@@ -363,7 +365,7 @@ impl Copies {
         }
         copy.reopenings += u32::from(copy.is_active());
         copy.throttled &= copy.resting_until > now;
-        copy.resting_until = copy.resting_until.max(now + backoff(copy.attempts));
+        copy.resting_until = copy.resting_until.max(now + backoff(copy.attempts, now));
         (copy.standing, copy.attempts) = (Standing::Active, copy.attempts + 1);
         Ok(())
     }
@@ -380,7 +382,8 @@ impl Copy {
 }
 
 /// The pause after so many attempts. The jitter keeps the clients of one server from all coming back together.
-fn backoff(attempts: u32) -> Duration {
+/// It comes from the last digits of the clock, so that a run in simulated time can be repeated.
+fn backoff(attempts: u32, now: Duration) -> Duration {
     let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(attempts - 1)).min(LONGEST_BACKOFF);
-    full.mul_f64(rand::random_range(0.5..=1.0))
+    full.mul_f64(0.5 + f64::from(now.subsec_nanos() % 1009) / 2018.0)
 }

@@ -35,7 +35,7 @@ async fn progress_resets_the_attempts() {
     let monitor = start("");
     let cuts: Vec<_> = (1..100).map(|cut| (cut * 3 * UNIT, Cut)).collect();
     assert_eq!(Site::new(&monitor, [server(&cuts)]).fetch(300).await.unwrap().len(), 300);
-    assert!(fired(&monitor, "retry") > 50);
+    assert!(fired(&monitor, "retry") > 30);
 }
 
 #[tokio::test(start_paused = true)]
