@@ -28,6 +28,14 @@ pub struct Options {
     pub range: Option<String>,
 }
 
+impl Options {
+    /// The type that `columns` gives to a column, whose name may differ in case.
+    pub(super) fn declared(&self, name: &str) -> Option<&DataType> {
+        let alike = || self.columns.iter().find(|(declared, _)| declared.eq_ignore_ascii_case(name)).map(|(_, kind)| kind);
+        self.columns.get(name).or_else(alike).map(|kind| &kind.0)
+    }
+}
+
 /// A type by its SQL name.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "String")]

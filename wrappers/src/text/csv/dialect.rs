@@ -1,0 +1,54 @@
+//! The delimiter and the quote of a file.
+
+use csv_nose::{Quote, SampleSize, Sniffer};
+use itertools::Itertools;
+
+use super::grid::Grid;
+use crate::text::Options;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Dialect {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+}
+
+/// The sniffer also offers the space and the slash, which would split a single column of names or dates.
+const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+const SNIFFED_RECORDS: usize = 100;
+
+impl Dialect {
+    /// What `options` say, or else what `text` shows.
+    pub fn of(text: &str, options: &Options) -> Result<Self, String> {
+        let quote = match options.quote.as_deref().map(str::as_bytes) {
+            None => Some(b'"'),
+            Some([]) => None,
+            Some([quote @ b'!'..=b'~']) => Some(*quote),
+            Some(_) => return Err("`quote` must be one ASCII character, or empty".into()),
+        };
+        let delimiter = match options.delimiter {
+            None => Self { delimiter: b',', quote }.sniff(text),
+            Some(delimiter @ ('\x01'..='\t' | '\x0e'..='~')) if Some(delimiter as u8) != quote => delimiter as u8,
+            Some(_) => return Err("`delimiter` must be an ASCII character other than the quote or a line break".into()),
+        };
+        Ok(Self { delimiter, quote })
+    }
+
+    fn sniff(self, text: &str) -> u8 {
+        let text = &text[..text.rfind(['\n', '\r']).map_or(text.len(), |end| end + 1)];
+        if self.is_evident(text) {
+            return self.delimiter;
+        }
+        let mut sniffer = Sniffer::new();
+        sniffer.sample_size(SampleSize::Records(SNIFFED_RECORDS)).quote(self.quote.map_or(Quote::None, Quote::Some));
+        let sniffed = sniffer.sniff_bytes(text.as_bytes()).map(|metadata| metadata.dialect.delimiter);
+        sniffed.ok().filter(|delimiter| DELIMITERS.contains(&char::from(*delimiter))).unwrap_or(self.delimiter)
+    }
+
+    /// Whether no other delimiter is in question. That spares the sniffer, whose start-up takes milliseconds.
+    fn is_evident(self, text: &str) -> bool {
+        let has_rival = |text: &str| memchr::memchr3(b';', b'\t', b'|', text.as_bytes()).is_some();
+        let grid = Grid::new(text, self, true);
+        let uniform = grid.records(0).map(|record| record.width).all_equal_value().is_ok_and(|width| width > 1);
+        !has_rival(text) || (uniform && grid.records(0).next().is_some_and(|first| !has_rival(&text[..grid.end(first)])))
+    }
+}
