@@ -26,13 +26,25 @@ pub struct Conventions {
 const NULLS: [&str; 14] =
     ["", "NA", "N/A", "n/a", "na", "#N/A", "NULL", "null", "Null", "None", "none", "nil", "\\N", "-"];
 const DATE_FORMATS: [&str; 11] = [
-    "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %B %Y", "%d-%B-%Y",
-    "%B %d, %Y", "%B %d %Y",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d.%m.%Y",
+    "%d/%m/%Y",
+    "%m/%d/%Y",
+    "%d-%m-%Y",
+    "%m-%d-%Y",
+    "%d %B %Y",
+    "%d-%B-%Y",
+    "%B %d, %Y",
+    "%B %d %Y",
 ];
 
 impl Conventions {
     pub fn csv(options: &Options, delimiter: u8) -> Self {
-        let nulls = options.nulls.clone().map_or_else(|| NULLS.map(String::from).to_vec(), |nulls| [nulls, vec![String::new()]].concat());
+        let nulls = options
+            .nulls
+            .clone()
+            .map_or_else(|| NULLS.map(String::from).to_vec(), |nulls| [nulls, vec![String::new()]].concat());
         let mark = options.decimal.map(|mark| mark as u8);
         Self { mark, continental: delimiter == b';', informal: true, nulls: nulls.into(), ..Self::json(options) }
     }
@@ -93,8 +105,10 @@ impl Conventions {
         let numerals = |mark, grouped| Numerals { mark, grouped, declared: declared.is_some() };
         let fit = |mark: &u8| {
             let scale = cells.iter().flatten().map(|text| numerals(*mark, false).scale(text)).max().unwrap_or(0);
-            let widest = DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale.min(DECIMAL128_MAX_PRECISION.into()) as i8);
-            let types = declared.map_or_else(|| vec![DataType::Int64, DataType::Float64, widest], |only| vec![only.clone()]);
+            let widest =
+                DataType::Decimal128(DECIMAL128_MAX_PRECISION, scale.min(DECIMAL128_MAX_PRECISION.into()) as i8);
+            let types =
+                declared.map_or_else(|| vec![DataType::Int64, DataType::Float64, widest], |only| vec![only.clone()]);
             let styles = [false, self.informal].map(|grouped| Style::Number(numerals(*mark, grouped)));
             self.first_fit(cells, itertools::iproduct!(types, styles))
         };
@@ -105,7 +119,8 @@ impl Conventions {
         let stamps = itertools::iproduct!([TimeUnit::Microsecond, TimeUnit::Nanosecond], [None, Some("UTC".into())]);
         let all = [DataType::Date32].into_iter().chain(stamps.map(|(unit, zone)| DataType::Timestamp(unit, zone)));
         let types: Vec<DataType> = declared.map_or_else(|| all.collect(), |only| vec![only.clone()]);
-        let fit = |style: Style| self.first_fit(cells, types.iter().map(|data_type| (data_type.clone(), style.clone())));
+        let fit =
+            |style: Style| self.first_fit(cells, types.iter().map(|data_type| (data_type.clone(), style.clone())));
         let preferred = self.date_format.clone().map_or(Style::Standard, Style::Date);
         let found = match fit(preferred.clone()).or_else(|| fit(Style::Standard)) {
             Some(notation) => vec![notation],

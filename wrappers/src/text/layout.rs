@@ -93,7 +93,8 @@ impl Layout {
         let bytes = rows.map(|rows| rows * sample.bytes as f64 / sample.rows.max(1) as f64);
         let (columns, statistics): (Vec<_>, _) =
             sample.columns.into_iter().map(|(column, profile, _)| (column, profile.estimate(rows))).unzip();
-        let fields: Vec<_> = columns.iter().map(|column| Field::new(&column.name, column.shape.data_type(), true)).collect();
+        let fields: Vec<_> =
+            columns.iter().map(|column| Field::new(&column.name, column.shape.data_type(), true)).collect();
         let description = Description { schema: Arc::new(Schema::new(fields)), rows, bytes, columns: statistics };
         let (options, late) = (options.clone(), Arc::clone(late));
         Self { syntax: sample.syntax, columns, options, warning: sample.warning, sheet: None, description, late }
@@ -145,10 +146,10 @@ impl Layout {
             _ => false,
         });
         same_kind.map(|reading| match &reading.data_type {
- DataType::Int64 => "double",
- DataType::Decimal128(..) => "text",
- other => type_name(other),
- })
+            DataType::Int64 => "double",
+            DataType::Decimal128(..) => "text",
+            other => type_name(other),
+        })
     }
 }
 

@@ -18,7 +18,7 @@ impl Block {
         for number in 0..text.len().div_ceil(64) {
             let (bytes, len) = whole.get(number).map_or((&padded, rest.len()), |bytes| (bytes, 64));
             let lanes = bytes.as_chunks::<16>().0;
-            visit(number * 64, &Block { lanes: std::array::from_fn(|lane| u8x16::new(lanes[lane])), len });
+            visit(number * 64, &Block { lanes: std::array::from_fn(|lane| u8x16::from_array(lanes[lane])), len });
         }
     }
 

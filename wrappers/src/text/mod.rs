@@ -22,6 +22,8 @@ mod selection;
 mod shape;
 mod shard;
 mod statistics;
+#[cfg(test)]
+mod tests;
 mod xlsx;
 
 use std::fmt;
@@ -110,7 +112,8 @@ impl Reader {
             match self.sample(part)? {
                 Some(sample) if all || !sample.unsure || size >= UNSURE_SAMPLE_BYTES => {
                     let length = head.length.or(head.whole.then_some(head.bytes.len() as u64));
-                    let rows = length.map(|length| (sample.rows as f64 * length as f64 / part.bytes.len().max(1) as f64).round());
+                    let rows = length
+                        .map(|length| (sample.rows as f64 * length as f64 / part.bytes.len().max(1) as f64).round());
                     return Ok(Some(Layout::new(sample, rows, &self.options, &self.late)));
                 }
                 None if part.bytes.len() > MAX_RECORD_BYTES => {
@@ -123,7 +126,8 @@ impl Reader {
     }
 
     fn sample(&self, head: Head) -> Result<Option<Sample>> {
-        let decoded = Decoding::new(&self.options).and_then(|mut decoding| decoding.push(Bytes::copy_from_slice(head.bytes), head.whole));
+        let decoded = Decoding::new(&self.options)
+            .and_then(|mut decoding| decoding.push(Bytes::copy_from_slice(head.bytes), head.whole));
         let mut bytes = decoded.map_err(|cause| head.error(cause))?;
         if !head.whole {
             // The last character may be cut in two.
@@ -138,7 +142,8 @@ impl Reader {
         let sample = chunk.text().and_then(|text| describe(text, head.whole, &self.options, &late));
         let Some(mut sample) = sample.map_err(|flaw| flaw.at(head.place, &chunk))? else { return Ok(None) };
         for (column, _, doubt) in &mut sample.columns {
-            let named = |flaw: Flaw| Flaw { cause: format!("in column {}, {}", Quoted(&column.name), flaw.cause), ..flaw };
+            let named =
+                |flaw: Flaw| Flaw { cause: format!("in column {}, {}", Quoted(&column.name), flaw.cause), ..flaw };
             column.doubt = doubt.take().map(|flaw| named(flaw).at(head.place, &chunk));
         }
         sample.warning = sample.warning.map(|warning| format!("{}: {warning}", head.place));
@@ -175,7 +180,8 @@ pub(crate) struct Quoted<'a>(pub &'a str);
 impl fmt::Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let shown = &self.0[..self.0.floor_char_boundary(60)];
-        let shown: String = shown.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect();
+        let shown: String =
+            shown.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect();
         write!(f, "`{shown}{}`", if self.0.len() > 60 { "…" } else { "" })
     }
 }

@@ -37,7 +37,8 @@ impl Moment {
         // `%Y` takes a single digit too, which would make a date of version 1.2.3.
         let date = parsed.to_naive_date().ok().filter(|date| date.year() >= 1000)?;
         let time = parsed.to_naive_time().ok();
-        let nanoseconds = time.map(|time| i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(time.nanosecond()));
+        let nanoseconds =
+            time.map(|time| i64::from(time.num_seconds_from_midnight()) * SECOND + i64::from(time.nanosecond()));
         Some((Self { days: date.to_epoch_days(), nanoseconds, offset: parsed.offset() }, rest))
     }
 
@@ -59,7 +60,11 @@ impl Moment {
             _ => Some(offset(zone)?),
         };
         let nanoseconds = Some(((hour * 60 + minute) * 60 + second) * SECOND + fraction);
-        (hour < 24 && minute < 60 && second < 60 && self.nanoseconds.is_none()).then_some(Self { nanoseconds, offset, ..self })
+        (hour < 24 && minute < 60 && second < 60 && self.nanoseconds.is_none()).then_some(Self {
+            nanoseconds,
+            offset,
+            ..self
+        })
     }
 }
 

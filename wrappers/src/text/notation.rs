@@ -45,7 +45,9 @@ impl Notation {
         Ok(match self.data_type {
             DataType::Boolean => {
                 let (values, nulls) = self.parse(cells, |text| {
-                    [false, true].into_iter().find(|value| text.eq_ignore_ascii_case(["false", "true"][*value as usize]))
+                    [false, true]
+                        .into_iter()
+                        .find(|value| text.eq_ignore_ascii_case(["false", "true"][*value as usize]))
                 })?;
                 Arc::new(BooleanArray::new(values.into(), nulls))
             }
@@ -79,7 +81,9 @@ impl Notation {
                     i64::try_from(nanoseconds / tick).ok().filter(|ticks| i128::from(*ticks) * tick == nanoseconds)
                 })?;
                 let data = datafusion::arrow::array::ArrayData::from(Int64Array::new(values.into(), nulls));
-                make_array(data.into_builder().data_type(self.data_type.clone()).build().expect("both are 64 bits wide"))
+                make_array(
+                    data.into_builder().data_type(self.data_type.clone()).build().expect("both are 64 bits wide"),
+                )
             }
             _ => self.texts(cells),
         })

@@ -31,7 +31,8 @@ pub struct Options {
 impl Options {
     /// The type that `columns` gives to a column, whose name may differ in case.
     pub(super) fn declared(&self, name: &str) -> Option<&DataType> {
-        let alike = || self.columns.iter().find(|(declared, _)| declared.eq_ignore_ascii_case(name)).map(|(_, kind)| kind);
+        let alike =
+            || self.columns.iter().find(|(declared, _)| declared.eq_ignore_ascii_case(name)).map(|(_, kind)| kind);
         self.columns.get(name).or_else(alike).map(|kind| &kind.0)
     }
 }

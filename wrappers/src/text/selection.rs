@@ -44,11 +44,19 @@ impl Selection {
         let mut stages = vec![];
         for filter in &scan.filters {
             let named = named_in(filter);
-            stages.push(Stage { sieve: Sieve::filter(filter, &named, session)?, columns: columns(&named), movable: false });
+            stages.push(Stage {
+                sieve: Sieve::filter(filter, &named, session)?,
+                columns: columns(&named),
+                movable: false,
+            });
         }
         for key in &scan.keys {
             let (named, movable) = (named_in(&key.expr), matches!(key.expr, Expr::Column(_)));
-            stages.extend(Sieve::keys(key, &named, session)?.map(|sieve| Stage { sieve, columns: columns(&named), movable }));
+            stages.extend(Sieve::keys(key, &named, session)?.map(|sieve| Stage {
+                sieve,
+                columns: columns(&named),
+                movable,
+            }));
         }
         Ok(Self { stages, output: columns(&scan.output) })
     }
@@ -59,7 +67,11 @@ impl Selection {
 
     /// Whether the column at this position of the table is ever converted.
     pub fn needs(&self, position: usize) -> bool {
-        self.stages.iter().map(|stage| &stage.columns).chain([&self.output]).any(|columns| columns.positions.contains(&position))
+        self.stages
+            .iter()
+            .map(|stage| &stage.columns)
+            .chain([&self.output])
+            .any(|columns| columns.positions.contains(&position))
     }
 
     /// The output for those of `rows` that pass. `convert` gives the column at a position, for some of them.

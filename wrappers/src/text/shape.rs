@@ -36,7 +36,9 @@ impl Shape {
     }
 
     fn nested(values: &[&str], conventions: &Conventions, depth: usize) -> Option<Self> {
-        let inner = |values: &[&str]| Self::nested(values, conventions, depth - 1).unwrap_or_else(|| Self::Scalar(conventions.text()));
+        let inner = |values: &[&str]| {
+            Self::nested(values, conventions, depth - 1).unwrap_or_else(|| Self::Scalar(conventions.text()))
+        };
         let all = |opening: char| values.iter().all(|value| value.starts_with(opening));
         if values.is_empty() || depth == 0 {
             None
@@ -45,7 +47,8 @@ impl Shape {
             let dense = members.count > 0 && members.count * SPARSE > members.values.len() * values.len();
             dense.then(|| Self::Struct(members.keys, members.values.iter().map(|values| inner(values)).collect()))
         } else if all('[') {
-            let items: Vec<&str> = values.iter().filter_map(|value| raw::items(value)).flatten().filter_map(raw::present).collect();
+            let items: Vec<&str> =
+                values.iter().filter_map(|value| raw::items(value)).flatten().filter_map(raw::present).collect();
             Some(Self::List(Box::new(inner(&items))))
         } else {
             // A string stays one even if it holds digits, but JSON has no other way to write a date.
@@ -101,7 +104,12 @@ impl Shape {
                 let offsets = OffsetBuffer::<i32>::from_lengths(lengths);
                 let owner = |Misfit(item)| Misfit(offsets.partition_point(|start| *start as usize <= item) - 1);
                 let items = item.convert(&items).map_err(owner)?;
-                Ok(Arc::new(ListArray::new(Arc::new(Field::new_list_field(item.data_type(), true)), offsets, items, nulls())))
+                Ok(Arc::new(ListArray::new(
+                    Arc::new(Field::new_list_field(item.data_type(), true)),
+                    offsets,
+                    items,
+                    nulls(),
+                )))
             }
             Self::Struct(keys, shapes) => {
                 let mut columns = vec![vec![None; values.len()]; shapes.len()];

@@ -128,7 +128,10 @@ impl Shard {
         let Some(mut known) = self.left_out.as_ref().map(Mutex::lock) else { return };
         if known.len() < MAX_LEFT_OUT_WARNINGS && !known.contains(column) {
             known.insert(column.to_owned());
-            self.warn(format!("the column {} is left out, because the first rows of the table lack it", Quoted(column)));
+            self.warn(format!(
+                "the column {} is left out, because the first rows of the table lack it",
+                Quoted(column)
+            ));
         }
     }
 }
@@ -158,7 +161,8 @@ impl Feed {
         Ok(Self {
             shard: Arc::clone(shard),
             bytes: Some(bytes),
-            decoding: Decoding::new(&layout.options).map_err(|cause| Error::Data { place: shard.place.clone(), cause })?,
+            decoding: Decoding::new(&layout.options)
+                .map_err(|cause| Error::Data { place: shard.place.clone(), cause })?,
             rest: Bytes::new(),
             cutter: Cutter::new(framing, 1 + layout.options.skip.unwrap_or(0)),
         })
@@ -172,7 +176,8 @@ impl Feed {
         match self.cut(task) {
             Ok(chunks) if chunks.is_empty() => Poll::Pending,
             Ok(chunks) => {
-                let opened: Result<_> = chunks.into_iter().filter_map(|chunk| self.shard.open(chunk).transpose()).collect();
+                let opened: Result<_> =
+                    chunks.into_iter().filter_map(|chunk| self.shard.open(chunk).transpose()).collect();
                 Poll::Ready(Some(opened.inspect_err(|_| self.bytes = None)))
             }
             Err(error) => {

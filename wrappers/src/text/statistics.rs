@@ -48,7 +48,8 @@ impl Profile {
             let value = |row| ScalarValue::try_from_array(&values, row).ok();
             let extremes = rows().minmax_by(|a, b| compare(*a, *b)).into_option();
             profile.range = extremes.and_then(|(least, greatest)| value(least).zip(value(greatest)));
-            profile.sorted |= rows().tuple_windows().map(|(a, b)| compare(a, b)).filter(|order| order.is_ne()).all_equal();
+            profile.sorted |=
+                rows().tuple_windows().map(|(a, b)| compare(a, b)).filter(|order| order.is_ne()).all_equal();
         }
         profile
     }

@@ -50,9 +50,12 @@ impl Sheet {
         let names: Vec<String> = sheets.map(|sheet| sheet.name.clone()).collect();
         let name = match (&self.name, &names[..]) {
             (None, [only]) => Some(only),
-            (wanted, _) => names.iter().find(|name| wanted.as_ref().is_some_and(|wanted| wanted.eq_ignore_ascii_case(name))),
+            (wanted, _) => {
+                names.iter().find(|name| wanted.as_ref().is_some_and(|wanted| wanted.eq_ignore_ascii_case(name)))
+            }
         };
-        let name = name.ok_or_else(|| format!("set `sheet` to one of {}", names.iter().map(|name| Quoted(name)).join(", ")))?;
+        let name =
+            name.ok_or_else(|| format!("set `sheet` to one of {}", names.iter().map(|name| Quoted(name)).join(", ")))?;
         let bounds = |range: &String| corners(range).ok_or("`range` must be like \"B3:F200\" or \"B3:F\"");
         let [(top, left), (bottom, right)] = self.range.as_ref().map_or(Ok([(0, 0), (u32::MAX, u32::MAX)]), bounds)?;
 
@@ -87,7 +90,8 @@ impl Sheet {
 }
 
 fn field(value: &DataRef) -> String {
-    let quoted = |text: &str| if text.is_empty() { String::new() } else { format!("\"{}\"", text.replace('"', "\"\"")) };
+    let quoted =
+        |text: &str| if text.is_empty() { String::new() } else { format!("\"{}\"", text.replace('"', "\"\"")) };
     match value {
         DataRef::Empty => String::new(),
         DataRef::Int(number) => number.to_string(),
@@ -113,7 +117,8 @@ fn corners(range: &str) -> Option<[(u32, u32); 2]> {
     let corner = |cell: &str, open_end: u32| {
         let cell = cell.trim().replace('$', "").to_ascii_uppercase();
         let (letters, digits) = cell.split_at(cell.bytes().take_while(u8::is_ascii_uppercase).take(3).count());
-        let column = letters.bytes().fold(0, |column, letter| column * 26 + u32::from(letter - b'A') + 1).checked_sub(1)?;
+        let column =
+            letters.bytes().fold(0, |column, letter| column * 26 + u32::from(letter - b'A') + 1).checked_sub(1)?;
         Some((if digits.is_empty() { open_end } else { digits.parse::<u32>().ok()?.checked_sub(1)? }, column))
     };
     let (first, last) = range.split_once(':')?;

@@ -23,51 +23,85 @@ pub fn describe(text: &str, whole: bool, options: &Options, late: &Late) -> Resu
     let (first, below) = match &records[top..] {
         [] | [_] if !whole => return Ok(None),
         [first, below @ ..] => (*first, below),
-        [] => return grid.flaw.map_or(Ok(Some(Sample::empty(Syntax::Csv(Csv { dialect, labels: Some(vec![]) })))), Err),
+        [] => {
+            return grid.flaw.map_or(Ok(Some(Sample::empty(Syntax::Csv(Csv { dialect, labels: Some(vec![]) })))), Err);
+        }
     };
     let mut labels = grid.fields(first);
     if labels.len() > MAX_COLUMNS {
         return Err(Flaw::new(grid.end(first), format!("there are more than {MAX_COLUMNS} columns")));
     }
     // A delimiter at the end of every line makes no column.
-    let unused = |field| below.iter().all(|record| record.width <= field || grid.column(field, &[record.first], |cells| cells[0].is_none()));
-    while options.header != Some(false) && labels.len() > 1 && labels[labels.len() - 1].is_empty() && unused(labels.len() - 1) {
+    let unused = |field| {
+        below
+            .iter()
+            .all(|record| record.width <= field || grid.column(field, &[record.first], |cells| cells[0].is_none()))
+    };
+    while options.header != Some(false)
+        && labels.len() > 1
+        && labels[labels.len() - 1].is_empty()
+        && unused(labels.len() - 1)
+    {
         labels.pop();
     }
     // An uneven row is left for the scan to report, once it is sure that the file is not cut short here.
-    let mut rows: Vec<u32> = below.iter().filter(|record| record.width >= labels.len()).map(|record| record.first).collect();
+    let mut rows: Vec<u32> =
+        below.iter().filter(|record| record.width >= labels.len()).map(|record| record.first).collect();
 
     let guessed = options.header.is_none();
-    let has_header = options.header.unwrap_or_else(|| top > 0 || !is_data(&grid, &labels, &rows, options, &conventions));
+    let has_header =
+        options.header.unwrap_or_else(|| top > 0 || !is_data(&grid, &labels, &rows, options, &conventions));
     if !has_header {
         rows.insert(0, first.first);
         labels.fill(Cow::Borrowed(""));
     }
     let names = header::names(&labels);
-    if let Some(unknown) = options.columns.keys().find(|declared| !names.iter().any(|name| name.eq_ignore_ascii_case(declared))) {
-        let cause = format!("`columns` names {}, but the file has {}", Quoted(unknown), names.iter().map(|name| Quoted(name)).join(", "));
+    if let Some(unknown) =
+        options.columns.keys().find(|declared| !names.iter().any(|name| name.eq_ignore_ascii_case(declared)))
+    {
+        let cause = format!(
+            "`columns` names {}, but the file has {}",
+            Quoted(unknown),
+            names.iter().map(|name| Quoted(name)).join(", ")
+        );
         return Err(Flaw::new(grid.end(first), cause));
     }
 
-    let texts: Vec<Vec<Cow<str>>> = (0..names.len()).map(|field| rows.iter().map(|first| grid.field(*first as usize + field)).collect()).collect();
+    let texts: Vec<Vec<Cow<str>>> =
+        (0..names.len()).map(|field| rows.iter().map(|first| grid.field(*first as usize + field)).collect()).collect();
     let samples: Vec<Vec<Cell>> = (texts.iter().zip(&names))
-        .map(|(texts, name)| texts.iter().map(|text| &**text).chain(late.values(name)).map(|text| (!text.is_empty()).then_some(text)).collect())
+        .map(|(texts, name)| {
+            texts
+                .iter()
+                .map(|text| &**text)
+                .chain(late.values(name))
+                .map(|text| (!text.is_empty()).then_some(text))
+                .collect()
+        })
         .collect();
-    let mut readings: Vec<_> = names.iter().zip(&samples).map(|(name, cells)| conventions.readings(cells, options.declared(name))).collect();
+    let mut readings: Vec<_> =
+        names.iter().zip(&samples).map(|(name, cells)| conventions.readings(cells, options.declared(name))).collect();
     settle(&mut readings, &samples);
 
     let bytes = grid.end(below.last().copied().unwrap_or(first)) - grid.end(first);
-    let labels = has_header.then(|| labels.iter().map(|label| label.trim().to_owned()).filter(|label| !label.is_empty()).collect());
+    let labels = has_header
+        .then(|| labels.iter().map(|label| label.trim().to_owned()).filter(|label| !label.is_empty()).collect());
     let mut sample = Sample::empty(Syntax::Csv(Csv { dialect, labels }));
     (sample.rows, sample.bytes) = (rows.len(), bytes);
     if guessed && !has_header {
-        sample.warning = Some("the first row looks like data, so the columns are column1 and on; set `header` to be sure".into());
+        sample.warning =
+            Some("the first row looks like data, so the columns are column1 and on; set `header` to be sure".into());
     }
     for (field, (name, cells, mut ways)) in itertools::multizip((names, &samples, readings)).enumerate() {
-        let doubt = doubt(&ways, cells).map(|(row, cause)| Flaw::new(rows.get(row).map_or(0, |first| grid.offset(*first as usize + field)), cause));
+        let doubt = doubt(&ways, cells).map(|(row, cause)| {
+            Flaw::new(rows.get(row).map_or(0, |first| grid.offset(*first as usize + field)), cause)
+        });
         sample.unsure |= doubt.is_some() || !conventions.tells(cells);
         let shape = Shape::Scalar(ways.swap_remove(0));
-        let profile = statistics::Profile::of(&cells[..rows.len()], shape.scalar().and_then(|way| way.convert(&cells[..rows.len()]).ok()));
+        let profile = statistics::Profile::of(
+            &cells[..rows.len()],
+            shape.scalar().and_then(|way| way.convert(&cells[..rows.len()]).ok()),
+        );
         sample.columns.push((Column::new(name, shape, options), profile, doubt));
     }
     Ok(Some(sample))
@@ -75,14 +109,21 @@ pub fn describe(text: &str, whole: bool, options: &Options, late: &Late) -> Resu
 
 /// Whether the first row is of a kind with the others: some column is not text, and each such has a value in it.
 fn is_data(grid: &Grid, first: &[Cow<str>], rows: &[u32], options: &Options, conventions: &Conventions) -> bool {
-    if first.iter().any(|label| options.declared(label.trim()).is_some()) || !first.iter().any(|field| header::is_value(field, conventions)) {
+    if first.iter().any(|label| options.declared(label.trim()).is_some())
+        || !first.iter().any(|field| header::is_value(field, conventions))
+    {
         return false;
     }
     let typed = |field| grid.column(field, rows, |cells| !conventions.readings(cells, None)[0].is_text());
     let fits = |field: &str| header::is_value(field, conventions) || !conventions.tells(&[Some(field)]);
     // The years in `country,2023,2024` are labels, though they would fit their columns.
-    let years = first.iter().filter(|field| header::is_value(field, conventions)).map(|field| field.trim().parse::<u16>());
-    let are_years = years.tuple_windows().map(|pair| matches!(pair, (Ok(a @ 1800..2200), Ok(b)) if a.abs_diff(b) == 1)).all_equal_value() == Ok(true);
+    let years =
+        first.iter().filter(|field| header::is_value(field, conventions)).map(|field| field.trim().parse::<u16>());
+    let are_years = years
+        .tuple_windows()
+        .map(|pair| matches!(pair, (Ok(a @ 1800..2200), Ok(b)) if a.abs_diff(b) == 1))
+        .all_equal_value()
+        == Ok(true);
     !are_years && (0..first.len()).any(typed) && (0..first.len()).all(|field| fits(&first[field]) || !typed(field))
 }
 
@@ -100,7 +141,8 @@ fn doubt(ways: &[Notation], cells: &[Cell]) -> Option<(usize, String)> {
         (Style::Date(one), Style::Date(other)) => {
             (row, format!("{value} may have the day or the month first: set `date_format` to \"{one}\" or \"{other}\""))
         }
-        _ => (row, format!("{value} may have a decimal mark or a thousands separator: set `decimal` to \".\" or \",\"")),
+        _ => {
+            (row, format!("{value} may have a decimal mark or a thousands separator: set `decimal` to \".\" or \",\""))
+        }
     })
 }
-

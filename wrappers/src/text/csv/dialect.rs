@@ -49,6 +49,7 @@ impl Dialect {
         let has_rival = |text: &str| memchr::memchr3(b';', b'\t', b'|', text.as_bytes()).is_some();
         let grid = Grid::new(text, self, true);
         let uniform = grid.records(0).map(|record| record.width).all_equal_value().is_ok_and(|width| width > 1);
-        !has_rival(text) || (uniform && grid.records(0).next().is_some_and(|first| !has_rival(&text[..grid.end(first)])))
+        !has_rival(text)
+            || (uniform && grid.records(0).next().is_some_and(|first| !has_rival(&text[..grid.end(first)])))
     }
 }

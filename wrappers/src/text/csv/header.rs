@@ -20,7 +20,8 @@ pub fn top(grid: &Grid, records: &[Record], text: &str, conventions: &Convention
     let rows: Vec<_> = records.iter().take(2 * MAX_TITLE_ROWS).map(|record| grid.fields(*record)).collect();
     let filled = |row: &[Cow<str>]| row.iter().rposition(|field| !field.trim().is_empty()).map_or(0, |last| last + 1);
     let counts = rows.iter().map(|row| filled(row)).filter(|width| *width > 0).counts();
-    let usual = counts.into_iter().max_by_key(|(width, count)| (*width > 1, *count, *width)).map_or(0, |(width, _)| width);
+    let usual =
+        counts.into_iter().max_by_key(|(width, count)| (*width > 1, *count, *width)).map_or(0, |(width, _)| width);
     let is_comment = |row: &[Cow<str>]| row[0].starts_with("# ") && filled(row) != usual;
     let Some(top @ 1..=MAX_TITLE_ROWS) = rows.iter().position(|row| filled(row) >= usual && !is_comment(row)) else {
         return 0;

@@ -43,18 +43,31 @@ impl Csv {
         };
         let grid = Grid::new(chunk.text()?, self.dialect, chunk.last);
         let known: foldhash::HashSet<String> = labels.iter().map(|label| label.to_lowercase()).collect();
-        let matches = |record: &Record| grid.fields(*record).iter().filter(|field| known.contains(&field.trim().to_lowercase())).count();
-        let Some(header) = grid.records(0).take(header::MAX_TITLE_ROWS + 1).find(|record| matches(record) * 2 >= known.len() + usize::from(record.width == 1 && known.len() > 1)) else {
-            let lost = grid.records(0).next().is_some() && (chunk.last || chunk.line_at(usize::MAX) > 2 * header::MAX_TITLE_ROWS);
+        let matches = |record: &Record| {
+            grid.fields(*record).iter().filter(|field| known.contains(&field.trim().to_lowercase())).count()
+        };
+        let Some(header) = grid
+            .records(0)
+            .take(header::MAX_TITLE_ROWS + 1)
+            .find(|record| matches(record) * 2 >= known.len() + usize::from(record.width == 1 && known.len() > 1))
+        else {
+            let lost = grid.records(0).next().is_some()
+                && (chunk.last || chunk.line_at(usize::MAX) > 2 * header::MAX_TITLE_ROWS);
             let expected = labels.iter().map(|label| Quoted(label)).join(", ");
-            return if lost { Err(Flaw::new(0, format!("there is no header like the table's: {expected}"))) } else { Ok(None) };
+            return if lost {
+                Err(Flaw::new(0, format!("there is no header like the table's: {expected}")))
+            } else {
+                Ok(None)
+            };
         };
         let fields = grid.fields(header);
         let names = header::names(&fields);
         let exact: foldhash::HashMap<&str, usize> = names.iter().map(String::as_str).zip(0..).collect();
         let is_free = |name: &str| columns.iter().all(|column| column.name != name);
-        let alike = |column: &Column| names.iter().position(|name| name.eq_ignore_ascii_case(&column.name) && is_free(name));
-        let of_column: Vec<_> = columns.iter().map(|column| exact.get(&*column.name).copied().or_else(|| alike(column))).collect();
+        let alike =
+            |column: &Column| names.iter().position(|name| name.eq_ignore_ascii_case(&column.name) && is_free(name));
+        let of_column: Vec<_> =
+            columns.iter().map(|column| exact.get(&*column.name).copied().or_else(|| alike(column))).collect();
         for (position, column) in columns.iter().enumerate() {
             if of_column[position].is_none() && shard.selection.needs(position) {
                 shard.warn(format!("there is no column {}, so it is NULL here", Quoted(&column.name)));
@@ -71,7 +84,12 @@ impl Csv {
         Ok(Some(Fields { of_column, width }))
     }
 
-    pub fn decode(&self, chunk: &Chunk, fields: &Fields, shard: &Shard) -> datafusion::common::Result<Vec<RecordBatch>> {
+    pub fn decode(
+        &self,
+        chunk: &Chunk,
+        fields: &Fields,
+        shard: &Shard,
+    ) -> datafusion::common::Result<Vec<RecordBatch>> {
         let flawed = |flaw| shard.flawed(chunk, flaw);
         let mut grid = Grid::new(chunk.text().map_err(flawed)?, self.dialect, chunk.last);
         grid.flaw.take().map_or(Ok(()), |flaw| Err(flawed(flaw)))?;
@@ -94,7 +112,9 @@ impl Csv {
                 })
             })
         };
-        rows.chunks(shard.batch_rows).filter_map(|rows| shard.selection.apply(rows.to_vec(), &convert).transpose()).collect()
+        rows.chunks(shard.batch_rows)
+            .filter_map(|rows| shard.selection.apply(rows.to_vec(), &convert).transpose())
+            .collect()
     }
 }
 

@@ -61,7 +61,12 @@ pub fn is_array(start: &[u8]) -> bool {
     start.trim_ascii_start().starts_with(b"[")
 }
 
-pub fn decode(chunk: &Chunk, in_array: bool, keys: &Keys, shard: &Shard) -> datafusion::common::Result<Vec<RecordBatch>> {
+pub fn decode(
+    chunk: &Chunk,
+    in_array: bool,
+    keys: &Keys,
+    shard: &Shard,
+) -> datafusion::common::Result<Vec<RecordBatch>> {
     let flawed = |flaw| shard.flawed(chunk, flaw);
     let text = chunk.text().map_err(flawed)?;
     let mut cursor = Cursor { text, offset: 0, in_array, first: chunk.first, last: chunk.last };
@@ -97,7 +102,11 @@ pub struct Columns<'a> {
 
 impl<'a> Columns<'a> {
     pub fn new(keys: &'a Keys, wanted: &dyn Fn(usize) -> bool) -> Self {
-        Self { keys, values: (0..keys.names().len()).map(|position| wanted(position).then(Vec::new)).collect(), rows: 0 }
+        Self {
+            keys,
+            values: (0..keys.names().len()).map(|position| wanted(position).then(Vec::new)).collect(),
+            rows: 0,
+        }
     }
 
     /// Adds the record that `text` starts with, and gives its length.

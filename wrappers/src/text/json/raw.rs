@@ -44,7 +44,9 @@ pub fn present(value: &str) -> Option<&str> {
 #[inline]
 pub fn content(value: &str) -> Option<Cow<'_, str>> {
     match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(inner) if memchr::memchr(b'\\', inner.as_bytes()).is_some() => serde_json::from_str(value).ok().map(Cow::Owned),
+        Some(inner) if memchr::memchr(b'\\', inner.as_bytes()).is_some() => {
+            serde_json::from_str(value).ok().map(Cow::Owned)
+        }
         inner => Some(Cow::Borrowed(inner.unwrap_or(value))),
     }
 }
