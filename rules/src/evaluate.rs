@@ -133,7 +133,7 @@ impl Scope<'_> {
 
     /// A gauge may move while it is looked at; a rule that reads it twice gets the same value.
     fn read(&mut self, measure: Measure, target: &Target) -> Option<Value> {
-        let part = *self.parts(target).first()?;
+        let part = if let Target::Variable(_) = target { self.subject } else { *self.parts(target).first()? };
         if let Some(reading) = self.seen.iter().find(|seen| (seen.measure, seen.part) == (measure, part)) {
             return Some(reading.value.clone());
         }

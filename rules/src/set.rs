@@ -7,7 +7,11 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::evaluate::{Reaction, react};
-use crate::{Kind, PartId, Rule, Subject, Trigger, World};
+use crate::{Comparison, Expr, Kind, Measure, PartId, Rule, Subject, Target, Trigger, Value, World};
+
+/// Among more rules than this, one whose condition begins `name(s) = "x"` is triggered by x alone. That only keeps
+/// from the trace why it did not fire on each other part, which for so many rules nobody could read.
+const FEW: usize = 100;
 
 /// Built once for a session. A query takes a clone, which shares those rules, and adds what its optimizer emits.
 #[derive(Debug, Clone, Default)]
@@ -33,7 +37,7 @@ impl RuleSet {
         let builtin = builtin.iter().filter(|rule| !replaced(rule)).map(|rule| (rule, Origin::Builtin));
         let (mut set, mut standing) = (Self::default(), Index::default());
         for (rule, origin) in user.iter().map(|rule| (rule, Origin::User)).chain(builtin) {
-            standing.insert(&set.enter(rule.clone(), origin));
+            standing.insert(&set.enter(rule.clone(), origin), picked_name(rule).filter(|_| user.len() > FEW));
         }
         Self { standing: Arc::new(standing), ..set }
     }
@@ -42,7 +46,7 @@ impl RuleSet {
     pub fn emit(&mut self, rules: Vec<Rule>, owner: PartId) {
         for rule in rules {
             let entry = self.enter(rule, Origin::Emitted);
-            self.emitted.insert(&entry);
+            self.emitted.insert(&entry, None);
             self.owned.entry(owner).or_default().push(entry);
         }
     }
@@ -78,7 +82,12 @@ impl RuleSet {
         [&*self.standing, &self.emitted].into_iter().flat_map(move |index| {
             let by_kind = index.by_kind.iter().filter(move |(kind, _)| world.is(part, **kind));
             let by_name = world.names(part).iter().filter_map(|name| index.by_name.get(name));
-            by_kind.map(|(_, listeners)| listeners).chain(by_name)
+            let picked = index.picked.iter().filter(move |(kind, _)| world.is(part, **kind));
+            let picked = picked.filter_map(move |(_, by_name)| match world.measure(Measure::Name, part)? {
+                Value::Text(name) => by_name.get(&name),
+                _ => None,
+            });
+            by_kind.map(|(_, listeners)| listeners).chain(by_name).chain(picked)
         })
     }
 }
@@ -96,12 +105,20 @@ type Listeners = BTreeMap<Trigger, Vec<Arc<Entry>>>;
 struct Index {
     by_kind: BTreeMap<Kind, Listeners>,
     by_name: HashMap<String, Listeners>,
+    /// Rules on any part of a kind, by the name that their condition asks for.
+    picked: BTreeMap<Kind, HashMap<String, Listeners>>,
 }
 
 impl Index {
-    fn insert(&mut self, entry: &Arc<Entry>) {
+    fn insert(&mut self, entry: &Arc<Entry>, picked: Option<&str>) {
         for event in &entry.rule.events {
-            self.of(&event.subject).entry(event.trigger).or_default().push(entry.clone());
+            let listeners = match (&event.subject, picked) {
+                (Subject::Any(kind, _), Some(name)) => {
+                    self.picked.entry(*kind).or_default().entry(name.into()).or_default()
+                }
+                (subject, _) => self.of(subject),
+            };
+            listeners.entry(event.trigger).or_default().push(entry.clone());
         }
     }
 
@@ -120,5 +137,17 @@ impl Index {
             Subject::Any(kind, _) => self.by_kind.entry(*kind).or_default(),
             Subject::Named(name) => self.by_name.entry(name.clone()).or_default(),
         }
+    }
+}
+
+fn picked_name(rule: &Rule) -> Option<&str> {
+    let first = match rule.condition.as_ref()? {
+        Expr::And(terms) => terms.first()?,
+        only => only,
+    };
+    let Expr::Compare(left, Comparison::Equal, right) = first else { return None };
+    match (&**left, &**right) {
+        (Expr::Measure(Measure::Name, Target::Variable(_)), Expr::Literal(Value::Text(name))) => Some(name),
+        _ => None,
     }
 }

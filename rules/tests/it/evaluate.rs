@@ -139,3 +139,11 @@ fn a_part_is_watched_only_for_its_own_rules() {
     assert_eq!(rules.watched(B, &toy()), [timeout(2), Trigger::Threshold(9)]);
     assert_eq!(rules.watched(PartId(3), &toy()), []);
 }
+
+#[test]
+fn among_many_rules_one_that_picks_a_name_is_triggered_by_that_part_alone() {
+    let rule = "when error(source s) if name(s) = \"a\" and card(s) > 0 then replan\n";
+    assert_eq!(on_error(&set("", rule), B), ["its condition is false"]);
+    let many = set("", &rule.repeat(101));
+    assert_eq!([A, B].map(|part| on_error(&many, part).len()), [101, 0]);
+}
