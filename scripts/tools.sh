@@ -1,26 +1,44 @@
 # shellcheck shell=bash
 # Sourced by the other scripts, to install the programs that they need.
 
-export PATH="$PATH:/usr/sbin:$PWD/target/tools/bin"
+tools=$PWD/target/tools
 
-# need PROGRAM DEBIAN_PACKAGE CONDA_PACKAGE
-# Installs from Debian with root's rights, or else from conda-forge into target/tools.
+find_tools() {
+    local folder
+    for folder in /usr/sbin /usr/lib/postgresql/*/bin "$tools"/{conda/bin,usr/bin,usr/sbin,usr/lib/postgresql/*/bin}; do
+        if [[ -d $folder && :$PATH: != *:$folder:* ]]; then PATH=$PATH:$folder; fi
+    done
+    for folder in "$tools"/usr/lib/*-linux-gnu; do
+        if [[ -d $folder ]]; then export LD_LIBRARY_PATH=$folder${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}; fi
+    done
+}
+
+# Unpacks a Debian package, and what it needs that the machine lacks, under $tools. This takes no special rights.
+unpack() {
+    local apt=(apt-get -qq -o Dir::State::Lists="$tools/apt/lists" -o Dir::Cache="$tools/apt" -o Debug::NoLocking=1)
+    mkdir -p "$tools"/apt/{lists,archives}/partial
+    "${apt[@]}" update 2>/dev/null
+    "${apt[@]}" install --download-only --reinstall --no-install-recommends "$1"
+    find "$tools/apt/archives" -name '*.deb' -exec dpkg --extract {} "$tools" \; -delete
+}
+
+# need PROGRAM DEBIAN_PACKAGE [CONDA_FORGE_PACKAGE]
 need() {
-    if command -v "$1" >/dev/null || compgen -G "/usr/lib/postgresql/*/bin/$1" >/dev/null; then
-        return
-    fi
+    find_tools
+    if command -v "$1" >/dev/null; then return; fi
     echo "installing $1" >&2
-    local as_root=(env DEBIAN_FRONTEND=noninteractive)
-    [[ $EUID == 0 ]] || as_root=(sudo -n "${as_root[@]}")
-    if command -v apt-get >/dev/null && "${as_root[@]}" true 2>/dev/null; then
-        "${as_root[@]}" apt-get update -qq
-        "${as_root[@]}" apt-get install -qq --no-install-recommends "$2"
-    elif command -v micromamba >/dev/null; then
+    if command -v apt-get >/dev/null && ((EUID == 0)); then
+        apt-get -qq update
+        DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$2"
+    elif command -v apt-get >/dev/null; then
+        unpack "$2"
+    elif command -v micromamba >/dev/null && (($# > 2)); then
         local verb=create
-        [[ -d target/tools/conda-meta ]] && verb=install
-        micromamba "$verb" --yes --quiet --prefix "$PWD/target/tools" --channel conda-forge "$3"
+        if [[ -d $tools/conda ]]; then verb=install; fi
+        micromamba "$verb" --yes --quiet --prefix "$tools/conda" --channel conda-forge "$3"
     else
-        echo "$1 is missing: install the package $2, or install micromamba and run this again" >&2
+        echo "$1 is missing: install it (Debian's package is $2) and run this again" >&2
         return 1
     fi
+    find_tools
 }
