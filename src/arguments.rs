@@ -35,6 +35,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run a query over built-in sources that are slow and fail, and show how it adapts
+    Demo,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page

@@ -50,10 +50,11 @@ impl Failure {
         if cause.kind() == io::ErrorKind::BrokenPipe { Self::Done } else { Self::io("write the result")(cause) }
     }
 
-    pub fn at(self, script: &str, line: usize) -> Self {
-        match self {
-            Self::Done => self,
-            _ => Self::InScript { place: format!("line {line} of {script}"), failure: self.into() },
+    /// Adds the place in a script, if it has a name and no script that it includes has given one.
+    pub fn at(self, script: Option<&str>, line: usize) -> Self {
+        match (script, &self) {
+            (None, _) | (_, Self::Done | Self::InScript { .. }) => self,
+            (Some(script), _) => Self::InScript { place: format!("line {line} of {script}"), failure: self.into() },
         }
     }
 
@@ -73,7 +74,7 @@ impl Failure {
             Self::Done => {}
             Self::InScript { place, failure } => {
                 failure.report();
-                terminal::tell(format_args!("  in the statement at {}", terminal::escape_line(place)));
+                terminal::tell(format_args!("  at {}", terminal::escape_line(place)));
             }
             _ => report(self),
         }

@@ -1,12 +1,14 @@
 //! The `tukwila` command.
 
 mod arguments;
+mod demo;
 mod failure;
 mod print;
+mod repl;
 mod shell;
 mod terminal;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -29,7 +31,9 @@ const GRACE: Duration = Duration::from_millis(100);
 fn main() -> ExitCode {
     let (arguments, inputs) = Arguments::read();
     let outcome = match arguments.command {
+        None if inputs.is_empty() && io::stdin().is_terminal() => block_on(repl::run(&arguments.options)),
         None => block_on(query(&arguments.options, &inputs)),
+        Some(Command::Demo) => block_on(unless(SignalKind::interrupt(), demo::run())),
         Some(Command::Completions { shell }) => emit(|out| {
             clap_complete::generate(shell, &mut Arguments::command(), "tukwila", out);
             Ok(())
@@ -53,7 +57,10 @@ async fn query(options: &Options, inputs: &[Input]) -> Result<ExitCode> {
     };
     let outcome = unless(SignalKind::interrupt(), unless(SignalKind::terminate(), run)).await;
     let status = shell.close().await;
-    outcome.map(|()| status)
+    match outcome {
+        Ok(()) | Err(Failure::Done) => Ok(status),
+        Err(failure) => Err(failure),
+    }
 }
 
 fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {

@@ -1,11 +1,16 @@
 //! Writing for people: colour where it is wanted, and other people's text kept from steering the terminal.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::env;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
+use crossterm::cursor::MoveUp;
 use crossterm::style::{StyledContent, Stylize};
+use crossterm::terminal::Clear;
+use crossterm::terminal::ClearType::FromCursorDown;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 #[derive(Clone, Copy)]
@@ -42,9 +47,50 @@ pub fn size() -> (usize, usize) {
     known.map_or((80, 24), |size| (size.columns.into(), size.rows.into()))
 }
 
+/// What lies at the cursor.
+#[derive(Clone, Copy, PartialEq)]
+enum Cursor {
+    Blank,
+    /// The end of a line that is not finished.
+    Text,
+    /// The start of a status, which anything else that is printed replaces.
+    Status,
+}
+
+thread_local!(static CURSOR: Cell<Cursor> = const { Cell::new(Cursor::Blank) });
+
+/// Shows lines below the cursor until something else is printed.
+pub fn show_status(lines: &[String]) {
+    if CURSOR.get() != Cursor::Text {
+        let (width, height) = size();
+        let lines = &lines[..lines.len().min(height - 1)];
+        let line = |line: &String| Stream::Stderr.paint(cut(&escape_line(line), width - 1).dim()) + "\n";
+        let (text, back) = (lines.iter().map(line).collect::<String>(), MoveUp(lines.len() as u16));
+        io::stderr().write_all(format!("\r{}{text}{back}", Clear(FromCursorDown)).as_bytes()).ok();
+        CURSOR.set(Cursor::Status);
+    }
+}
+
+pub fn clear_status() {
+    if CURSOR.get() == Cursor::Status {
+        write!(io::stderr(), "\r{}", Clear(FromCursorDown)).ok();
+        CURSOR.set(Cursor::Blank);
+    }
+}
+
+/// Prints to standard output, which is a terminal.
+pub fn print(text: &str) -> io::Result<()> {
+    clear_status();
+    CURSOR.set(if text.ends_with('\n') { Cursor::Blank } else { Cursor::Text });
+    io::stdout().write_all(text.as_bytes())?;
+    io::stdout().flush()
+}
+
 /// Prints a line to standard error. Unlike `eprintln`, it does not panic if nobody is listening.
 pub fn tell(line: impl Display) {
-    io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
+    clear_status();
+    let line = if CURSOR.replace(Cursor::Blank) == Cursor::Text { format!("\n{line}") } else { line.to_string() };
+    io::stderr().write_all((line + "\n").as_bytes()).ok();
 }
 
 pub fn note(text: &str) {
@@ -90,6 +136,11 @@ pub fn cut(line: &str, width: usize) -> Cow<'_, str> {
         used < width
     };
     line.chars().take_while(fits).chain(['…']).collect()
+}
+
+/// Such as `8 ms` or `1.25 s`.
+pub fn time(time: Duration) -> String {
+    if time.as_secs() == 0 { format!("{} ms", time.as_millis()) } else { format!("{:.2} s", time.as_secs_f64()) }
 }
 
 /// Such as `1 row` or `12,000 rows`.

@@ -1,6 +1,5 @@
 //! Where rows go.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -46,7 +45,7 @@ impl Destination {
         let written = async {
             match self {
                 _ if text.is_empty() => Ok(()),
-                Self::Terminal => io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()),
+                Self::Terminal => terminal::print(text),
                 Self::Stream(stream) => {
                     stream.write_all(text.as_bytes()).await?;
                     stream.flush().await

@@ -1,4 +1,6 @@
-//! Reads a script line by line, and runs each statement as soon as it is whole.
+//! Reads a script line by line, and runs each statement or backslash command as soon as it is whole.
+
+use std::path::Path;
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tukwila_engine::session::{is_complete, split};
@@ -7,40 +9,63 @@ use super::Shell;
 use crate::arguments::Input;
 use crate::failure::{Failure, Result};
 
+/// Scripts that include one another deeper than this are taken to be going round in a circle.
+const DEEPEST: usize = 16;
+
 impl Shell {
     /// Stops at the first error.
     pub async fn read(&mut self, input: &Input) -> Result<()> {
+        self.depth = 0;
         match input {
             Input::Sql(sql) => self.script(None, &mut sql.as_bytes()).await,
             Input::Stdin => self.script(Some("standard input"), &mut tokio::io::stdin()).await,
-            Input::File(path) => {
-                let mut file = tokio::fs::File::open(path).await.map_err(Failure::opening(path))?;
-                self.script(Some(&path.to_string_lossy()), &mut file).await
-            }
+            Input::File(path) => self.include(path).await,
         }
     }
 
+    pub(super) async fn include(&mut self, path: &Path) -> Result<()> {
+        if self.depth == DEEPEST {
+            return Err(Failure::Usage(format!("scripts include one another more than {DEEPEST} deep")));
+        }
+        let mut file = tokio::fs::File::open(path).await.map_err(Failure::opening(path))?;
+        self.depth += 1;
+        Box::pin(self.script(Some(&path.to_string_lossy()), &mut file)).await?;
+        self.depth -= 1;
+        Ok(())
+    }
+
     async fn script(&mut self, name: Option<&str>, reader: &mut (dyn AsyncRead + Unpin)) -> Result<()> {
-        let mut reader = BufReader::new(reader);
-        let (mut pending, mut first_line) = (String::new(), 1);
-        loop {
-            let action = format!("read {}", name.unwrap_or_default());
-            let ended = reader.read_line(&mut pending).await.map_err(Failure::io(action))? == 0;
-            if ended || (pending.trim_end().ends_with(';') && is_complete(&pending)) {
-                for sql in split(&pending) {
-                    self.statement(sql).await.map_err(|failure| match name {
-                        Some(name) => failure.at(name, first_line + lines_before(sql, &pending)),
-                        None => failure,
-                    })?;
-                }
-                first_line += pending.matches('\n').count();
-                pending.clear();
+        let place = |failure: Failure, line| failure.at(name, line);
+        let (mut reader, mut pending) = (BufReader::new(reader), String::new());
+        let mut first_line = 1;
+        for number in 1.. {
+            let mut line = String::new();
+            let read = reader.read_line(&mut line).await;
+            let ended = read.map_err(|cause| place(Failure::io("read the script")(cause), number))? == 0;
+            let is_command = line.trim_start().starts_with('\\') && is_whole(&pending);
+            if !is_command {
+                pending.push_str(&line);
             }
-            if ended {
-                return Ok(());
+            if ended || is_command || (line.trim_end().ends_with(';') && is_complete(&pending)) {
+                for sql in split(&pending) {
+                    let outcome = self.statement(sql).await;
+                    outcome.map_err(|failure| place(failure, first_line + lines_before(sql, &pending)))?;
+                }
+                (pending, first_line) = (String::new(), number + 1);
+            }
+            if is_command {
+                self.command(line.trim()).await.map_err(|failure| place(failure, number))?;
+            } else if ended {
+                break;
             }
         }
+        Ok(())
     }
+}
+
+/// Whether `text` leaves no statement unfinished.
+pub fn is_whole(text: &str) -> bool {
+    is_complete(text) || split(text).is_empty()
 }
 
 /// `part` is a slice of `text`.
