@@ -108,6 +108,15 @@ pub enum Side {
     Right,
 }
 
+impl Side {
+    pub fn other(self) -> Side {
+        match self {
+            Side::Left => Side::Right,
+            Side::Right => Side::Left,
+        }
+    }
+}
+
 /// Work that is left to DataFusion as it stands: windows, grouping sets, UNNEST, VALUES, recursion.
 #[derive(Debug, Clone)]
 pub struct Opaque {

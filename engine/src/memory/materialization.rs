@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
 use tukwila_algebra::Batches;
 
-use super::{Kept, Lease, SpillFile, compact, footprint};
+use super::{Kept, Lease, SpillFile, compact};
 
 /// An append-only, spillable buffer. It is freed when its last handle and reader are dropped.
 #[derive(Debug)]
@@ -66,14 +66,14 @@ impl Materialization {
     pub fn push(&self, batch: RecordBatch) -> Result<()> {
         for start in (0..batch.num_rows()).step_by(self.batch_rows) {
             let batch = compact(batch.slice(start, self.batch_rows.min(batch.num_rows() - start)))?;
-            let (bytes, charge) = (footprint(&batch), self.state.lock().admit(&batch));
+            let charge = self.state.lock().admit(&batch);
             let mut kept = Kept::Memory(batch);
             if charge.is_none() {
                 kept.spill(&self.file)?;
             }
             let mut state = self.state.lock();
             state.rows += kept.rows();
-            state.bytes += charge.unwrap_or(bytes);
+            state.bytes += charge.unwrap_or_else(|| kept.bytes());
             state.batches.push(Some((kept, charge.unwrap_or(0))));
         }
         self.changed.notify_waiters();

@@ -45,6 +45,17 @@ impl Kept {
         }
     }
 
+    /// About what it takes in memory, where each string has a view of 16 bytes instead of an offset of 4.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Kept::Memory(batch) => footprint(batch),
+            Kept::Disk { len, schema, rows, .. } => {
+                let text = schema.fields().iter().filter(|field| *field.data_type() == DataType::Utf8View);
+                *len as usize + 12 * rows * text.count()
+            }
+        }
+    }
+
     pub fn resident(&self) -> Option<&RecordBatch> {
         if let Kept::Memory(batch) = self { Some(batch) } else { None }
     }
