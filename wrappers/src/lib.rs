@@ -1,6 +1,7 @@
 //! The catalog, and one wrapper per kind of source. Only this crate talks to sources.
 
 pub mod catalog;
+mod database;
 mod error;
 pub mod files;
 pub mod http;

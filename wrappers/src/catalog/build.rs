@@ -11,7 +11,7 @@ impl SourceSpec {
     /// Builds the wrapper, which contacts nothing yet. A session does so once, when a query first needs the source.
     pub fn wrapper(&self) -> Result<Arc<dyn Wrapper>> {
         match &self.kind {
-            SourceKind::Database(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
+            SourceKind::Database(spec) => Ok(Arc::new(crate::database::Database::new(spec)?)),
 
             SourceKind::Files(spec) => Ok(Arc::new(crate::files::Files::new((**spec).clone()))),
 

@@ -1,0 +1,154 @@
+//! A database as one query sees it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel};
+use tukwila_monitor::{Attempt, Collector, Fault};
+
+use super::driver::{Opened, RemoteTable};
+use super::history::{Finished, History, Objection, ScanId, Version};
+use super::ledger::Digest;
+use super::snapshot::Snapshot;
+use super::sql::{self, Form, Purpose};
+use super::{Database, for_collector, scan, statement};
+use crate::{Error, Relation, Result, ScanContext, Source};
+
+pub struct Lease {
+    pub database: Database,
+    pub collector: Collector,
+    pub history: Mutex<History>,
+    /// What the first snapshot told, which the query was planned on.
+    pub opened: Opened,
+    relations: Vec<Relation>,
+    current: tokio::sync::Mutex<Current>,
+}
+
+struct Current {
+    snapshot: Arc<Snapshot>,
+    identity: Option<String>,
+    version: Version,
+}
+
+impl Lease {
+    pub async fn open(database: Database, relations: &[Relation], collector: Collector) -> Result<Self> {
+        let unit = |attempt| {
+            let database = &database;
+            async move { for_collector(take(database, relations, &attempt).await) }
+        };
+        let (snapshot, opened) = collector.run(unit).await??;
+        let current = Current { snapshot, identity: opened.identity.clone(), version: Version::default() };
+        let relations = relations.iter().map(|relation| Relation { uses: 0, ..relation.clone() }).collect();
+        Ok(Self { database, collector, history: Mutex::default(), opened, relations, current: current.into() })
+    }
+
+    /// The snapshot to read at on the attempt's copy. If that must be a new one, the finished scans are checked on it.
+    pub async fn snapshot(&self, attempt: &Attempt) -> Result<(Arc<Snapshot>, Version)> {
+        let mut current = attempt.excused(self.current.lock()).await;
+        let moved = current.snapshot.copy != attempt.copy();
+        if moved || current.snapshot.is_lost() {
+            current.snapshot.lose();
+            let (snapshot, opened) = take(&self.database, &self.relations, attempt).await?;
+            if !opened.tables.iter().zip(&self.opened.tables).all(|(new, old)| new.is_like(old)) {
+                return Err(self.restart("the connection was lost, and a table's columns have changed since"));
+            }
+            let same = opened.identity.is_some() && opened.identity == current.identity;
+            let same = same || moved && self.database.spec.identical;
+            let version = self.history.lock().move_to(same.then_some(current.version));
+            let doubtful = self.history.lock().doubtful();
+            for (scan, finished) in doubtful {
+                self.check(&finished, &snapshot, attempt).await?;
+                self.history.lock().confirm(scan);
+            }
+            *current = Current { snapshot, identity: opened.identity, version };
+        }
+        Ok((Arc::clone(&current.snapshot), current.version))
+    }
+
+    /// See [`History::admit`].
+    pub fn admit(&self, scan: ScanId, version: Version, finished: Option<Finished>) -> Result<()> {
+        self.history.lock().admit(scan, version, finished).map_err(|objection| match objection {
+            Objection::Outdated => Fault::transient("the query has moved to another snapshot").into(),
+            Objection::Mixed => self.restart("the snapshot was lost while several scans were reading at it"),
+        })
+    }
+
+    pub fn changed(&self) -> Error {
+        self.restart("the connection was lost, and the rows that had been read did not all come again")
+    }
+
+    pub fn render(&self, request: &Rel, purpose: Purpose, slice: Option<&str>) -> Option<String> {
+        sql::render(request, self.opened.dialect.as_ref(), &self.opened.tables, purpose, slice)
+    }
+
+    async fn check(&self, finished: &Finished, snapshot: &Arc<Snapshot>, attempt: &Attempt) -> Result<()> {
+        let (mut batches, mut digest) = (statement::read(&finished.statements, snapshot, attempt), Digest::default());
+        while let Some(batch) = batches.try_next().await? {
+            digest.add(&batch).map_err(Fault::permanent)?;
+        }
+        if digest == finished.digest { Ok(()) } else { Err(self.changed()) }
+    }
+
+    fn restart(&self, cause: &str) -> Error {
+        Error::Restart { name: self.name().to_owned(), cause: cause.to_owned() }
+    }
+}
+
+/// Takes a snapshot, and gives the columns the types that the catalog declares.
+async fn take(database: &Database, relations: &[Relation], attempt: &Attempt) -> Result<(Arc<Snapshot>, Opened)> {
+    let (snapshot, mut opened) = Snapshot::take(database, relations, attempt).await?;
+    for (relation, RemoteTable { columns, .. }) in relations.iter().zip(&mut opened.tables) {
+        for (name, declared) in database.spec.columns.get(&relation.name).into_iter().flatten() {
+            let column = columns.iter_mut().find(|column| column.name == *name).ok_or_else(|| Error::Data {
+                place: format!("{}.{}", database.spec.name, relation.name),
+                cause: format!("the catalog declares a column {name}, which the table does not have"),
+            })?;
+            if column.data_type != *declared {
+                (column.data_type, column.form) = (declared.clone(), Form::Opaque);
+                (column.statistics.range, column.statistics.indexed) = (None, false);
+            }
+        }
+    }
+    Ok((snapshot, opened))
+}
+
+impl Abilities for Lease {
+    fn name(&self) -> &str {
+        &self.database.spec.name
+    }
+
+    fn reading(&self) -> Reading {
+        Reading::Query
+    }
+
+    fn link(&self) -> Option<Link> {
+        let bytes_per_second = self.collector.bandwidth().or(self.database.spec.hints.bandwidth);
+        self.opened.round_trip.map(|round_trip| Link { round_trip, bytes_per_second })
+    }
+
+    fn accepts(&self, request: &Rel) -> bool {
+        self.render(request, Purpose::Accept, None).is_some()
+    }
+
+    fn explain(&self, request: &Rel) -> String {
+        self.render(request, Purpose::Show, None).unwrap_or_default()
+    }
+}
+
+impl Source for Lease {
+    fn describe(&self, relation: usize) -> Description {
+        self.opened.tables[relation].describe()
+    }
+
+    fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {
+        Ok(vec![scan::scan(self, request, context)])
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,85 @@
+//! The connections to one copy of a database, of which there are never more than its `concurrency`.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tukwila_monitor::{Attempt, Fault, FaultKind};
+
+use super::driver::{Connection, Driver};
+use crate::{Error, Result};
+
+/// Firewalls forget a quiet connection after a few minutes, without telling either end.
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+/// A connection is made only by the holder of a slot who finds none idle, so slots bound the idle ones too.
+pub struct Pool {
+    pub driver: Box<dyn Driver>,
+    slots: Arc<Semaphore>,
+    idle: Mutex<Vec<(Instant, Box<dyn Connection>)>>,
+}
+
+/// The right to one connection.
+pub struct Slot {
+    pool: Arc<Pool>,
+    _permit: OwnedSemaphorePermit,
+}
+
+/// A connection in use. Dropping it closes it.
+pub struct Held {
+    pub connection: Box<dyn Connection>,
+    slot: Slot,
+}
+
+impl Pool {
+    pub fn new(driver: Box<dyn Driver>, concurrency: usize) -> Arc<Self> {
+        Arc::new(Self { driver, slots: Arc::new(Semaphore::new(concurrency)), idle: Mutex::default() })
+    }
+
+    pub async fn slot(self: &Arc<Self>, attempt: &Attempt) -> Slot {
+        let permit = attempt.excused(Arc::clone(&self.slots).acquire_owned()).await;
+        Slot { pool: Arc::clone(self), _permit: permit.expect("the slots are never closed") }
+    }
+
+    pub fn free_slot(self: &Arc<Self>) -> Option<Slot> {
+        let permit = Arc::clone(&self.slots).try_acquire_owned().ok()?;
+        Some(Slot { pool: Arc::clone(self), _permit: permit })
+    }
+
+    fn take_idle(&self) -> Option<Box<dyn Connection>> {
+        let mut idle = self.idle.lock();
+        idle.retain(|(since, _)| since.elapsed() < IDLE_LIMIT);
+        idle.pop().map(|(_, connection)| connection)
+    }
+}
+
+impl Slot {
+    /// Takes or makes a connection and does a first step with it. An idle one that proves dead counts as no failure.
+    pub async fn connect<T, F>(self, first: impl Fn(Box<dyn Connection>) -> F) -> Result<(Held, T)>
+    where
+        F: Future<Output = Result<(Box<dyn Connection>, T)>>,
+    {
+        let (connection, outcome) = loop {
+            let Some(idle) = self.pool.take_idle() else { break first(self.pool.driver.connect().await?).await? };
+            match first(idle).await {
+                Err(Error::Fault(Fault { kind: FaultKind::Transient, .. })) => {}
+                outcome => break outcome?,
+            }
+        };
+        Ok((Held { connection, slot: self }, outcome))
+    }
+}
+
+impl Held {
+    /// Gives back a connection that is in no transaction.
+    pub fn release(self) {
+        self.slot.pool.idle.lock().push((Instant::now(), self.connection));
+    }
+
+    pub async fn end(mut self) {
+        if self.connection.end().await.is_ok() {
+            self.release();
+        }
+    }
+}
