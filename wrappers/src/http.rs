@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::error::Error as _;
 use std::io;
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use async_compression::tokio::bufread::{GzipDecoder, ZstdDecoder};
 use bytes::Bytes;
@@ -12,9 +12,10 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{self, HeaderMap, HeaderName};
-use reqwest::{Client, Method, Response, StatusCode, redirect};
+use reqwest::{Client, Method, Response, StatusCode, Version, redirect};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::io::{ReaderStream, StreamReader};
+use tokio_util::task::AbortOnDropHandle;
 use tukwila_monitor::{Attempt, Fault};
 use url::{Origin, Url};
 
@@ -25,25 +26,54 @@ const MAX_REDIRECTS: usize = 10;
 /// All other headers may be credentials, and stay with the origin that they were set for.
 const HARMLESS: [HeaderName; 4] = [header::ACCEPT, header::ACCEPT_ENCODING, header::RANGE, header::IF_RANGE];
 
+/// An unused connection is closed after this, before the 5 s at which Apache and Node would close it under a request.
+const IDLE: Duration = Duration::from_secs(4);
+/// A reply that takes longer shows a host to which connecting is worth doing ahead.
+const FAR: Duration = Duration::from_millis(8);
+/// Enough connections to fill a gigabit link at 50 ms with column chunks of some 250 kB.
+const WARM: usize = 24;
+
 /// Limits the requests that this process has open at one origin.
 #[derive(Debug, Clone)]
-pub struct Host(Arc<Semaphore>);
+pub struct Host {
+    turns: Arc<Semaphore>,
+    warmed: Arc<Mutex<Option<Instant>>>,
+}
 
 impl Host {
     /// Tables that name the same origin and concurrency share their turns.
     pub fn of(url: &Url, concurrency: usize) -> Self {
         static HOSTS: LazyLock<Mutex<HashMap<(Origin, usize), Host>>> = LazyLock::new(Mutex::default);
-        let new = || Self(Arc::new(Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS))));
+        let new = || Self {
+            turns: Arc::new(Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS))),
+            warmed: Arc::default(),
+        };
         HOSTS.lock().entry((url.origin(), concurrency)).or_insert_with(new).clone()
     }
 
     /// Waits for a turn, to be held until the body has been read.
     pub async fn turn(&self, attempt: &Attempt) -> OwnedSemaphorePermit {
-        attempt.excused(Arc::clone(&self.0).acquire_owned()).await.expect("the semaphore is never closed")
+        attempt.excused(Arc::clone(&self.turns).acquire_owned()).await.expect("the semaphore is never closed")
     }
 
     pub fn free_turns(&self) -> usize {
-        self.0.available_permits()
+        self.turns.available_permits()
+    }
+
+    /// Opens connections for requests that are about to follow, unless the guard is dropped before the host proves far.
+    pub fn warm(&self, url: &Url) -> AbortOnDropHandle<()> {
+        let (host, url) = (self.clone(), url.clone());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            tokio::time::sleep(FAR).await;
+            let (Ok(client), mut warmed) = (client(&url), host.warmed.lock()) else { return };
+            if warmed.is_none_or(|at| at.elapsed() > IDLE) {
+                *warmed = Some(Instant::now());
+                for _ in 0..WARM.min(host.free_turns() / 2) {
+                    // The client connects, finds that it cannot send HTTP/2, and keeps the connection unused.
+                    tokio::spawn(client.head(url.clone()).version(Version::HTTP_2).timeout(IDLE).send());
+                }
+            }
+        }))
     }
 }
 
@@ -178,6 +208,7 @@ fn client(url: &Url) -> Result<Client, Fault> {
         Client::builder()
             .user_agent(concat!("tukwila/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
+            .pool_idle_timeout(IDLE)
             .tls_built_in_root_certs(roots)
             // Parallel ranges need a TCP window each, and a stalled body must not hold up the others.
             .http1_only()

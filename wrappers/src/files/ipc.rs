@@ -13,6 +13,7 @@ use tokio_util::io::SyncIoBridge;
 use tukwila_algebra::{Batches, Col, Scan, Sieve, schema_of};
 
 use super::conform::convert;
+use super::contain::contain;
 use super::flow::Pieces;
 use super::shard::Shard;
 use crate::{Error, Result, ScanContext};
@@ -21,7 +22,8 @@ const MAGIC: &[u8] = b"ARROW1\0\0";
 
 pub async fn schema(shard: &Shard, pieces: Pieces) -> Result<SchemaRef> {
     let (own, bytes) = (shard.clone(), blocking(pieces));
-    let schema = tokio::task::spawn_blocking(move || Ok(open(bytes).map_err(|error| failed(&own, error))?.schema()));
+    let schema =
+        tokio::task::spawn_blocking(move || Ok(contain(|| open(bytes)).map_err(|error| failed(&own, error))?.schema()));
     schema.await.map_err(|error| shard.unreadable(error))?
 }
 
@@ -36,8 +38,8 @@ pub fn read(shard: &Shard, pieces: Pieces, scan: &Scan, context: &ScanContext) -
     let mut builder = RecordBatchReceiverStreamBuilder::new(schema_of(&scan.output), 2);
     let sender = builder.tx();
     let decode = move |bytes| {
-        for stored in open(bytes).map_err(|error| failed(&shard, error))? {
-            let stored = stored.map_err(|error| failed(&shard, error))?;
+        let mut reader = contain(|| open(bytes)).map_err(|error| failed(&shard, error))?;
+        while let Some(stored) = contain(|| reader.next().transpose()).map_err(|error| failed(&shard, error))? {
             for start in (0..stored.num_rows()).step_by(size) {
                 let stored = stored.slice(start, size.min(stored.num_rows() - start));
                 let arrays = fields.iter().map(|field| match stored.column_by_name(field.name()) {

@@ -7,6 +7,7 @@
 //! ```
 
 mod conform;
+mod contain;
 mod flow;
 mod hive;
 mod ipc;
@@ -21,8 +22,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::common::internal_err;
+use datafusion::execution::SessionState;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel};
+use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel, Scan};
 use tukwila_monitor::{Collector, Fault};
 pub use write::Destination;
 
@@ -63,7 +65,7 @@ struct FileSource {
 }
 
 enum Contents {
-    Parquet(Arc<Parquet>),
+    Parquet(Parquet),
     Sequential(Arc<Sequential>),
 }
 
@@ -86,14 +88,14 @@ impl Files {
         Ok(format)
     }
 
-    fn route(&self, collector: Collector, single: bool) -> Result<Route> {
+    fn route(&self, collector: Collector, found: &[Found]) -> Result<Route> {
         let FilesSpec { ref copies, concurrency, identical, hints, .. } = self.spec;
         if identical {
             (0..copies.len()).for_each(|copy| collector.proved_equal(copy));
         }
         let headers = copies.iter().map(|copy| headers(&copy.headers)).collect::<Result<_, _>>()?;
-        let meter = Meter::new(collector.clone(), copies.len(), hints);
-        Ok(Route { collector, meter, headers, concurrency, identical, single })
+        let meter = Meter::new(collector.clone(), &found[0].addresses, hints);
+        Ok(Route { collector, meter, headers, concurrency, identical, single: found.len() == 1 })
     }
 }
 
@@ -118,7 +120,7 @@ impl Wrapper for Files {
         let format = self.format(&found)?;
         let sharded = found.len() > 1 || spec.copies[0].at.iter().any(shard::is_glob);
         let paths: Vec<String> = found.iter().filter(|_| sharded).map(|found| found.path.clone()).collect();
-        let route = Arc::new(self.route(collector, found.len() == 1)?);
+        let route = Arc::new(self.route(collector, &found)?);
         let shards = Arc::new(Shards {
             name: spec.name.clone(),
             far: found.iter().flat_map(|found| &found.addresses).any(Address::is_far),
@@ -135,7 +137,7 @@ impl Wrapper for Files {
         let (contents, mut description) = match format {
             Format::Parquet => {
                 let (parquet, description) = Parquet::open(Arc::clone(&shards), &declared).await?;
-                (Contents::Parquet(Arc::new(parquet)), description)
+                (Contents::Parquet(parquet), description)
             }
             Format::Csv => sequential(reader(text::Format::Csv)).await?,
             Format::Json | Format::Ndjson => sequential(reader(text::Format::Json)).await?,
@@ -186,6 +188,13 @@ impl Source for FileSource {
         match &self.contents {
             Contents::Parquet(parquet) => parquet.scan(scan, shards, &self.hive, context),
             Contents::Sequential(sequential) => sequential.scan(scan, shards, &self.hive, context),
+        }
+    }
+
+    fn prefetch(&self, scan: &Scan, session: &SessionState) {
+        // Other files have been downloading since they were opened. An error will be the scan's too.
+        if let Contents::Parquet(parquet) = &self.contents {
+            parquet.prefetch(scan, &self.hive, session).ok();
         }
     }
 }

@@ -28,16 +28,12 @@ const WHOLE: u64 = 4 << 20;
 const HEADER: u64 = 512;
 
 impl Fetched {
-    pub fn metadata(&self) -> &RowGroupMetaData {
-        &self.group.footer.groups()[self.group.index]
-    }
-
     pub fn pages(&self, leaf: usize) -> Result<Box<dyn PageReader>> {
-        let metadata = self.metadata().column(leaf);
+        let metadata = self.group.metadata().column(leaf);
         let range = extent(metadata);
         let span =
             self.spans.iter().find(|(start, bytes)| *start <= range.start && range.end <= start + bytes.len() as u64);
-        let chunk = match (span, &self.group.footer.shard.object) {
+        let chunk = match (span, &self.group.file.footer.shard.object) {
             (Some((start, bytes)), _) => Chunk::Memory(*start, bytes.clone()),
             (None, Object::Local(file)) if range.end - range.start > WHOLE => Chunk::File(Arc::clone(file)),
             (None, Object::Local(file)) => Chunk::Memory(range.start, file.read(range).map_err(external)?),
@@ -61,11 +57,11 @@ impl RowGroups for Fetched {
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.metadata()))
+        Box::new(std::iter::once(self.group.metadata()))
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        self.group.footer.arrow.metadata()
+        self.group.file.footer.arrow.metadata()
     }
 }
 

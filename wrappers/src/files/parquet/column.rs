@@ -11,20 +11,11 @@ use datafusion::common::ScalarValue;
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion::parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use datafusion::parquet::errors::{ParquetError, Result};
-use tukwila_algebra::{Col, Scan};
 
 use super::fetch::Fetched;
 use super::flat::Flat;
-use super::footer::Footer;
+use super::group::Origin;
 use crate::files::conform::convert;
-
-/// Where one file has a column of the table.
-pub enum Origin {
-    /// At this position of its schema.
-    Field(usize),
-    /// In its path, or nowhere, which makes it NULL.
-    Constant(ScalarValue),
-}
 
 pub enum Column {
     Flat(Box<Flat>),
@@ -56,35 +47,15 @@ pub enum Values {
     },
 }
 
-impl Origin {
-    /// For each of the `reads` of `scan`. `constant` is asked by position in the table.
-    pub fn of_reads(
-        scan: &Scan,
-        footer: &Footer,
-        constant: impl Fn(usize) -> Option<ScalarValue>,
-    ) -> impl Iterator<Item = Self> {
-        scan.reads.iter().map(move |(_, position): &(Col, usize)| {
-            let name = scan.table.description.schema.field(*position).name();
-            match (constant(*position), footer.schema().fields().find(name)) {
-                (None, Some((field, _))) => Self::Field(field),
-                (value, _) => Self::Constant(value.unwrap_or(ScalarValue::Null)),
-            }
-        })
-    }
-
-    pub fn field(&self) -> Option<usize> {
-        if let Self::Field(field) = self { Some(*field) } else { None }
-    }
-}
-
 impl Column {
     pub fn open(fetched: &Fetched, origin: &Origin, window: usize) -> Result<Self> {
         let (footer, field) = match origin {
             Origin::Constant(value) => return Ok(Self::Constant(value.clone())),
-            Origin::Field(field) => (&fetched.group.footer, *field),
+            Origin::Field(field) => (&fetched.group.file.footer, *field),
         };
         let leaves = footer.leaves[field].clone();
-        let (chunk, data_type) = (fetched.metadata().column(leaves.start), footer.schema().field(field).data_type());
+        let (chunk, data_type) =
+            (fetched.group.metadata().column(leaves.start), footer.schema().field(field).data_type());
         if let Some(flat) = Flat::open(chunk, data_type, || fetched.pages(leaves.start))? {
             return Ok(Self::Flat(Box::new(flat)));
         }

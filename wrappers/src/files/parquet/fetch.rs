@@ -1,22 +1,20 @@
-//! Reads the column chunks of remote row groups ahead of their decoding.
+//! Fetches the column chunks of remote row groups ahead of their decoding, and even ahead of their scan.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use futures::future::{BoxFuture, Shared, WeakShared, try_join_all};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream, FuturesUnordered};
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use parking_lot::Mutex;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use tokio::sync::{mpsc, oneshot};
 
-use super::Group;
-use super::column::Origin;
-use super::footer::{Footer, extent};
+use super::group::Group;
+use super::spans::{Arrival, GAP};
+use crate::Result;
 use crate::files::Shards;
-use crate::files::flow::{Allowance, produced};
+use crate::files::flow::{Allowance, Background, background, produced};
 use crate::files::transfer::Object;
-use crate::{Error, Result, ScanContext};
 
 /// A row group that can be decoded without a wait.
 pub struct Fetched {
@@ -26,39 +24,26 @@ pub struct Fetched {
     _memory: Option<MemoryReservation>,
 }
 
-/// The ranges of one file that the query holds or is fetching, so that none is fetched twice.
-pub struct Spans(Mutex<Vec<(Range<u64>, Span)>>);
-
-enum Span {
-    Held(Bytes, Option<MemoryReservation>),
-    /// It stops when the last scan that waits for it is dropped.
-    Coming(WeakShared<BoxFuture<'static, Result<Bytes>>>),
-}
-
-type Arrival = Shared<BoxFuture<'static, Result<Bytes>>>;
-
 /// What one scan may have requested or fetched, and not yet begun to decode: twice the most that a link may hold.
 const AHEAD: usize = 128 << 20;
-/// What is kept of a file for another scan of the same query.
-const KEPT: u64 = 512 << 20;
-/// Chunks this close share a request, whose headers and turn cost about as much.
-const GAP: u64 = 16 << 10;
 
 /// `groups` in the order in which their bytes arrive. Nothing is requested before the first poll.
+///
+/// `guessed` is stopped once all of them are requested, since what else it is fetching is then known to be needless.
 pub fn ahead(
     groups: BoxStream<'static, Result<Group>>,
+    guessed: Option<Guess>,
     shards: &Shards,
-    context: &ScanContext,
+    pool: &Arc<dyn MemoryPool>,
 ) -> BoxStream<'static, Result<Fetched>> {
     if shards.all.iter().all(|shard| matches!(shard.object, Object::Local(_))) {
         return groups.map_ok(|group| Fetched { group, spans: vec![], _memory: None }).boxed();
     }
-    let pool = MemoryConsumer::new("Parquet read-ahead").register(&context.session.runtime_env().memory_pool);
-    let (pool, reused, waiting) = (Arc::new(pool), shards.reused, Arc::new(Allowance::default()));
+    let (consumer, waiting) =
+        (MemoryConsumer::new("Parquet read-ahead").register(pool), Arc::new(Allowance::default()));
     let admitted = groups.and_then(move |group| {
-        let (memory, waiting) = (pool.new_empty(), Arc::clone(&waiting));
+        let (memory, waiting, size) = (consumer.new_empty(), Arc::clone(&waiting), group.size());
         async move {
-            let size = chunks(&group).iter().map(|chunk| (chunk.end - chunk.start) as usize).sum::<usize>();
             // A group with no chunks counts too, or their number would have no bound.
             let place =
                 waiting.take(size.max(GAP as usize), |all| all <= AHEAD && memory.try_resize(size).is_ok()).await;
@@ -66,89 +51,62 @@ pub fn ahead(
             Ok((group, memory, place))
         }
     });
-    let start = move || {
-        produced(|ready| async move {
-            let (mut admitted, mut fetching) = (admitted.boxed().fuse(), FuturesUnordered::new());
-            loop {
-                tokio::select! {
-                    Some(next) = admitted.next() => {
-                        let (group, memory, place) = next?;
-                        fetching.push(async move { Ok::<_, Error>((fetch(group, memory, reused).await?, place)) });
+    let (pool, reused) = (Arc::clone(pool), shards.reused);
+    let fetch = async move |ready: mpsc::UnboundedSender<_>| {
+        let (mut admitted, mut fetching, mut guessed) = (admitted.boxed().fuse(), FuturesUnordered::new(), guessed);
+        guessed.iter_mut().for_each(|guess| guess.going = None);
+        loop {
+            tokio::select! {
+                next = admitted.next(), if !admitted.is_done() => match next.transpose()? {
+                    Some((group, memory, place)) => {
+                        let spans = arrived(group.request((reused && is_plenty(&pool)).then_some(&memory)));
+                        fetching.push(spans.map_ok(|spans| (Fetched { group, spans, _memory: Some(memory) }, place)));
                     }
-                    Some(fetched) = fetching.next() => drop(ready.send(fetched?)),
-                    else => return Ok(()),
-                }
+                    None => drop(guessed.take()),
+                },
+                Some(fetched) = fetching.next() => drop(ready.send(fetched?)),
+                else => return Ok(()),
             }
-        })
+        }
     };
-    stream::once(async move { start() }).flatten().map_ok(|(fetched, _place)| fetched).boxed()
+    stream::once(async move { produced(fetch) }).flatten().map_ok(|(fetched, _place)| fetched).boxed()
 }
 
-/// The extents of the chunks that a scan needs of `group`, in ascending order.
-fn chunks(group: &Group) -> Vec<Range<u64>> {
-    let (footer, fields) = (&group.footer, group.origins.iter().filter_map(Origin::field));
-    let all = footer.groups()[group.index].columns();
-    let mut extents: Vec<_> = fields.flat_map(|field| &all[footer.leaves[field].clone()]).map(extent).collect();
-    extents.sort_unstable_by_key(|extent| extent.start);
-    extents
+/// Fetching for a scan that still waits for its keys. Dropping it abandons what no scan has taken over.
+pub struct Guess {
+    /// Nothing more is requested once this is dropped.
+    going: Option<oneshot::Sender<()>>,
+    _task: Background<()>,
 }
 
-async fn fetch(group: Group, memory: MemoryReservation, keep: bool) -> Result<Fetched> {
-    let (mut spans, mut missing) = (vec![], Vec::<Range<u64>>::new());
-    for chunk in chunks(&group) {
-        match (group.footer.spans.find(&chunk), missing.last_mut()) {
-            (Some(span), _) => spans.push(span),
-            (None, Some(last)) if chunk.start <= last.end + GAP => last.end = last.end.max(chunk.end),
-            (None, _) => missing.push(chunk),
-        }
+impl Guess {
+    /// Fetches the first of `groups` whenever the link would otherwise fall idle. A failure is left for the scan.
+    pub fn start(groups: BoxStream<'static, Result<Group>>, shards: &Shards, pool: &Arc<dyn MemoryPool>) -> Self {
+        let (pool, route, (going, stopped)) = (Arc::clone(pool), Arc::clone(&shards.route), oneshot::channel());
+        let task = background(async move {
+            let memory = MemoryConsumer::new("Parquet fetched on a guess").register(&pool);
+            let (mut groups, mut fetching, mut size) = (groups.take_until(stopped), FuturesUnordered::new(), 0);
+            while size < AHEAD && is_plenty(&pool) {
+                let landing = fetching.by_ref().count().then(|_| std::future::pending());
+                let next = route.meter.lull().then(|()| groups.next());
+                // What was requested last must be under way before the link is asked for room.
+                let Some(Ok(group)) = (tokio::select! { biased; never = landing => never, group = next => group }) else {
+                    break;
+                };
+                size += group.size();
+                fetching.push(arrived(group.request(Some(&memory))));
+            }
+            fetching.count().await;
+        });
+        Self { going: Some(going), _task: task }
     }
-    let request = |range: Range<u64>| (range.start, request(&group.footer, range, keep.then(|| memory.new_empty())));
-    spans.extend(missing.into_iter().map(request));
-    let spans = spans.into_iter().map(|(start, arrival)| arrival.map(move |bytes| bytes.map(|bytes| (start, bytes))));
-    let spans = try_join_all(spans.collect::<Vec<_>>()).await?;
-    Ok(Fetched { group, spans, _memory: Some(memory) })
 }
 
-/// With `kept`, other scans can share the range, and it stays for them if that reservation can grow.
-fn request(footer: &Arc<Footer>, range: Range<u64>, kept: Option<MemoryReservation>) -> Arrival {
-    let (own, wanted, shared) = (Arc::clone(footer), range.clone(), kept.is_some());
-    let arrival = async move {
-        let bytes = own.shard.object.read(wanted.clone()).await?;
-        if let Some(memory) = kept {
-            own.spans.keep(wanted, &bytes, memory);
-        }
-        Ok(bytes)
-    };
-    let arrival = arrival.boxed().shared();
-    if let Some(coming) = arrival.downgrade().filter(|_| shared) {
-        footer.spans.0.lock().push((range, Span::Coming(coming)));
-    }
-    arrival
+fn arrived(arrivals: Vec<Arrival>) -> impl Future<Output = Result<Vec<(u64, Bytes)>>> {
+    try_join_all(arrivals.into_iter().map(|(start, arrival)| arrival.map_ok(move |bytes| (start, bytes))))
 }
 
-impl Spans {
-    pub fn holding(start: u64, bytes: Bytes) -> Self {
-        Self(Mutex::new(vec![(start..start + bytes.len() as u64, Span::Held(bytes, None))]))
-    }
-
-    /// A span that covers `chunk`, and its offset.
-    fn find(&self, chunk: &Range<u64>) -> Option<(u64, Arrival)> {
-        let spans = self.0.lock();
-        let mut covering = spans.iter().filter(|(range, _)| range.start <= chunk.start && chunk.end <= range.end);
-        covering.find_map(|(range, span)| match span {
-            Span::Held(bytes, _) => Some((range.start, std::future::ready(Ok(bytes.clone())).boxed().shared())),
-            Span::Coming(arrival) => Some((range.start, arrival.upgrade()?)),
-        })
-    }
-
-    fn keep(&self, range: Range<u64>, bytes: &Bytes, memory: MemoryReservation) {
-        let mut spans = self.0.lock();
-        spans.retain(|(own, span)| *own != range || matches!(span, Span::Held(..)));
-        let held = spans.iter().map(|(_, span)| if let Span::Held(_, Some(memory)) = span { memory.size() } else { 0 });
-        // The joins need the memory more, so ranges are kept only while there is plenty.
-        if (held.sum::<usize>() as u64) < KEPT && memory.try_grow(KEPT as usize).is_ok() {
-            memory.resize(bytes.len());
-            spans.push((range, Span::Held(bytes.clone(), Some(memory))));
-        }
-    }
+/// Joins need memory more, so bytes are kept for later only while most of it is free.
+fn is_plenty(pool: &Arc<dyn MemoryPool>) -> bool {
+    pool.reserved() < if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit / 4 } else { 4 * AHEAD }
 }

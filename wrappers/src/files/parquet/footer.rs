@@ -13,9 +13,10 @@ use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::FOOTER_SIZE;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader, RowGroupMetaData};
 
-use super::fetch::Spans;
+use super::spans::Spans;
 use crate::Result;
 use crate::files::conform;
+use crate::files::contain::contain;
 use crate::files::shard::Shard;
 use crate::files::transfer::Object;
 
@@ -25,7 +26,7 @@ pub struct Footer {
     /// The Parquet columns that make up each field.
     pub leaves: Vec<Range<usize>>,
     /// What the query holds of the file.
-    pub spans: Spans,
+    pub spans: Arc<Spans>,
 }
 
 /// The least and the greatest value and the number of NULLs in each row group. An entry that is not known is NULL.
@@ -53,7 +54,7 @@ impl Footer {
             let start = object.read(length - (size + FOOTER_SIZE) as u64..length - tail.len() as u64).await?;
             tail = [start, tail].concat().into();
         }
-        Self::decode(shard, tail, size, length).map_err(|error| shard.unreadable(error))
+        contain(|| Self::decode(shard, tail, size, length)).map_err(|error| shard.unreadable(error))
     }
 
     fn decode(shard: &Shard, tail: Bytes, size: usize, length: u64) -> Result<Self, ParquetError> {
@@ -83,7 +84,7 @@ impl Footer {
         if leaves.len() != arrow.schema().fields().len() {
             return Err(ParquetError::General("a group in the schema has no columns".to_owned()));
         }
-        Ok(Self { shard: shard.clone(), arrow, leaves, spans: Spans::holding(length - tail.len() as u64, tail) })
+        Ok(Self { shard: shard.clone(), arrow, leaves, spans: Spans::new(shard.object.clone(), length, tail) })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -113,11 +114,11 @@ impl Footer {
         }
         let converter = StatisticsConverter::from_column_index(leaf, field, self.arrow.parquet_schema()).ok()?;
         let converter = converter.with_missing_null_counts_as_zero(false);
-        Some(Bounds {
-            least: converter.row_group_mins(groups).ok()?,
-            greatest: converter.row_group_maxes(groups).ok()?,
-            nulls: converter.row_group_null_counts(groups).ok()?,
-        })
+        let convert = || -> Result<_, ParquetError> {
+            let (least, greatest) = (converter.row_group_mins(groups)?, converter.row_group_maxes(groups)?);
+            Ok(Bounds { least, greatest, nulls: converter.row_group_null_counts(groups)? })
+        };
+        contain(convert).ok()
     }
 }
 

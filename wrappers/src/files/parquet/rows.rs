@@ -13,6 +13,7 @@ use datafusion::parquet::errors::ParquetError;
 use super::column::{Column, Rows, Values};
 use super::fetch::Fetched;
 use super::program::{Program, Step};
+use crate::files::contain::contain;
 
 pub struct GroupReader {
     fetched: Fetched,
@@ -47,7 +48,7 @@ const LONG_WINDOW: usize = 4;
 impl GroupReader {
     pub fn new(fetched: Fetched, program: Arc<Program>) -> Self {
         let window = match program.share() * LONG_WINDOW as f64 {
-            _ if fetched.group.origins.is_empty() => LONG_WINDOW,
+            _ if fetched.group.file.origins.is_empty() => LONG_WINDOW,
             ..1.0 => LONG_WINDOW,
             _ => 1,
         };
@@ -107,16 +108,16 @@ impl GroupReader {
             return Ok(());
         }
         let (fetched, wanted) = (&self.fetched, &self.program.columns[column]);
-        let mut read = || {
+        let read = || {
             let reader = match &mut self.columns[column] {
                 Some(reader) => reader,
-                slot => slot.insert(Column::open(fetched, &fetched.group.origins[column], self.window)?),
+                slot => slot.insert(Column::open(fetched, &fetched.group.file.origins[column], self.window)?),
             };
             reader.read(&window.rows)?.typed(wanted.data_type())
         };
-        let values = read().map_err(|error| match error {
+        let values = contain(read).map_err(|error| match error {
             ParquetError::External(error) if error.is::<crate::Error>() => *error.downcast().expect("it was checked"),
-            error => fetched.group.footer.shard.unreadable(format!("column {:?}: {error}", wanted.label())),
+            error => fetched.group.file.footer.shard.unreadable(format!("column {:?}: {error}", wanted.label())),
         })?;
         window.decoded[column] = Some(values);
         Ok(())

@@ -80,6 +80,15 @@ impl fmt::Display for Address {
 }
 
 impl Address {
+    /// The same for files that come over the same link.
+    pub fn site(&self) -> String {
+        match self {
+            Self::File(_) | Self::Pipe(_) => String::new(),
+            Self::Http(url) => url.expose().origin().ascii_serialization(),
+            Self::S3(bucket, _) => bucket.name.clone(),
+        }
+    }
+
     pub fn is_far(&self) -> bool {
         matches!(self, Self::Http(_) | Self::S3(..))
     }
@@ -114,6 +123,8 @@ impl Address {
         let turn = host.turn(attempt).await;
         attempt.request(&wanted.map_or_else(|| format!("GET {self}"), |wanted| format!("GET {self} {wanted}")));
         let sent = Instant::now();
+        // Ranges follow a footer, and would each wait a round trip for a connection.
+        let _warming = (route.single && matches!(wanted, Some(Wanted::Last(_)))).then(|| host.warm(&url));
         let response = http::send(Method::GET, url, headers, None).await.map_err(|fault| self.blame(fault))?;
         route.meter.answered(sent.elapsed(), handshakes);
         attempt.received(0);

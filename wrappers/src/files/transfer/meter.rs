@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use tukwila_algebra::Link;
 use tukwila_monitor::Collector;
 
+use super::Address;
+use super::traffic::{Flight, Traffic};
 use crate::catalog::Hints;
 use crate::files::flow::{Allowance, Share};
 
@@ -19,6 +21,7 @@ pub struct Meter {
     /// The bytes that may be in flight. More would only make all ranges arrive together, and late.
     window: AtomicUsize,
     in_flight: Arc<Allowance>,
+    pub(super) traffic: Arc<Traffic>,
 }
 
 /// Twice what a gigabit link holds at an object store's 50 ms.
@@ -29,14 +32,14 @@ const MAX_WINDOW: usize = 64 << 20;
 const UNITS_PER_WINDOW: usize = 12;
 
 impl Meter {
-    pub fn new(collector: Collector, copies: usize, hints: Hints) -> Self {
-        let window = if copies > 1 { copies * FIRST_WINDOW_PER_MIRROR } else { FIRST_WINDOW };
-        Self { collector, hints, round_trip: Mutex::default(), window: window.into(), in_flight: Arc::default() }
+    pub fn new(collector: Collector, copies: &[Address], hints: Hints) -> Self {
+        let window = if copies.len() > 1 { copies.len() * FIRST_WINDOW_PER_MIRROR } else { FIRST_WINDOW };
+        let (traffic, (round_trip, in_flight)) = (Traffic::of(copies[0].site()), Default::default());
+        Self { collector, hints, round_trip, window: window.into(), in_flight, traffic }
     }
 
     pub fn link(&self) -> Link {
-        let round_trip = self.round_trip.lock().or(self.hints.latency).unwrap_or_default();
-        Link { round_trip, bytes_per_second: self.collector.bandwidth().or(self.hints.bandwidth) }
+        Link { round_trip: self.round_trip(), bytes_per_second: self.collector.bandwidth().or(self.hints.bandwidth) }
     }
 
     /// A reply began this long after its request. The first also waited for `handshakes` round trips.
@@ -51,11 +54,20 @@ impl Meter {
     }
 
     /// Waits until the link has room for a request of this size.
-    pub async fn admit(&self, bytes: u64) -> Share {
-        // A link that the window holds back carries one window a round trip, so this doubles it until it does not.
-        let Link { round_trip, bytes_per_second } = self.link();
-        let needed = 2.0 * round_trip.as_secs_f64() * bytes_per_second.unwrap_or_default();
-        self.window.fetch_max((needed as usize).min(MAX_WINDOW), Relaxed);
-        self.in_flight.take(bytes as usize, |total| total <= self.window.load(Relaxed)).await
+    pub async fn admit(&self, bytes: u64) -> (Share, Flight) {
+        let room = self.in_flight.take(bytes as usize, |total| {
+            let needed = (self.traffic.capacity(self.round_trip()) as usize).min(MAX_WINDOW);
+            total <= self.window.fetch_max(needed, Relaxed).max(needed)
+        });
+        (room.await, self.traffic.request(bytes))
+    }
+
+    /// Waits until no table keeps the link busy.
+    pub async fn lull(&self) {
+        self.traffic.lull(self.round_trip()).await;
+    }
+
+    fn round_trip(&self) -> Duration {
+        self.round_trip.lock().or(self.hints.latency).unwrap_or_default()
     }
 }

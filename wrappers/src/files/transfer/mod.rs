@@ -6,6 +6,7 @@ mod local;
 mod meter;
 mod ranges;
 mod remote;
+mod traffic;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -97,7 +97,13 @@ impl Remote {
     /// The bytes of a partial reply, if they are of the query's version. The first such reply pins it.
     pub(super) async fn accept(&self, wanted: &Wanted, reply: Reply) -> Result<Option<Bytes>, Fault> {
         let Some(version) = reply.version else { return Ok(None) };
-        let (bytes, range) = (joined(reply.body.try_collect().await?), wanted.within(version.length));
+        let traffic = &self.route.meter.traffic;
+        let (begun, body) = (traffic.mark(), reply.body.inspect_ok(|piece| traffic.receive(piece.len())));
+        let (bytes, range) = (joined(body.try_collect().await?), wanted.within(version.length));
+        // The footer is all there is to go by at first. Later, a body's course is part of its request's.
+        if matches!(wanted, Wanted::Last(_)) {
+            traffic.measure(&begun);
+        }
         let hash = XxHash64::oneshot(0, &bytes);
         let mut given = self.ledger.given.lock();
         let alone = given.is_empty() && range == (0..version.length);
