@@ -5,7 +5,7 @@ tools=$PWD/target/tools
 
 find_tools() {
     local folder
-    for folder in /usr/sbin /usr/lib/postgresql/*/bin "$tools"/{conda/bin,usr/bin,usr/sbin,usr/lib/postgresql/*/bin}; do
+    for folder in /usr/sbin /usr/lib/postgresql/*/bin "$tools"/{conda/bin,python/bin,usr/bin,usr/sbin,usr/lib/postgresql/*/bin}; do
         if [[ -d $folder && :$PATH: != *:$folder:* ]]; then PATH=$PATH:$folder; fi
     done
     for folder in "$tools"/usr/lib/*-linux-gnu; do
@@ -40,5 +40,19 @@ need() {
         echo "$1 is missing: install it (Debian's package is $2) and run this again" >&2
         return 1
     fi
+    find_tools
+}
+
+# need_python PROGRAM REQUIREMENT...
+# Installs from PyPI into an environment of its own under $tools.
+need_python() {
+    find_tools
+    if command -v "$1" >/dev/null; then
+        return
+    fi
+    need pip3 python3-pip pip
+    echo "installing $1" >&2
+    python3 -m venv --without-pip "$tools/python"
+    pip3 --python "$tools/python/bin/python" install --quiet "${@:2}"
     find_tools
 }

@@ -46,7 +46,8 @@ fn every_format_and_compression_gives_the_same_rows() {
         ("t.arrows", stream.into_inner().unwrap()),
     ];
     for (name, bytes) in files {
-        let outcome = project.write(name, bytes).query(&format!("select count(*), max(name) from '{name}' where id > 10"));
+        let outcome =
+            project.write(name, bytes).query(&format!("select count(*), max(name) from '{name}' where id > 10"));
         assert_eq!(outcome.rows(), ["90,row 99"], "{name}");
     }
 }
@@ -55,10 +56,14 @@ fn every_format_and_compression_gives_the_same_rows() {
 fn a_file_that_is_cut_short_is_an_error_that_names_it() {
     let (project, batch) = (Project::new(), data::batch(HUNDRED));
     let csv = data::csv(&batch);
-    for (name, bytes) in
-        [("t.parquet", data::parquet(&batch, 30)), ("t.csv.gz", gzip(&csv)), ("t.csv.zst", zstd(&csv)), ("t.arrow", arrow_file())]
-    {
-        let outcome = project.write(name, &bytes[..bytes.len() * 2 / 3]).query(&format!("select sum(id) from '{name}'"));
+    for (name, bytes) in [
+        ("t.parquet", data::parquet(&batch, 30)),
+        ("t.csv.gz", gzip(&csv)),
+        ("t.csv.zst", zstd(&csv)),
+        ("t.arrow", arrow_file()),
+    ] {
+        let outcome =
+            project.write(name, &bytes[..bytes.len() * 2 / 3]).query(&format!("select sum(id) from '{name}'"));
         assert!(outcome.error().contains(name), "{}", outcome.stderr);
     }
 }
@@ -145,7 +150,16 @@ fn a_thousand_shards_need_few_descriptors() {
     }
     let sql = "select (select sum(n) from 'd/*.csv') + (select sum(n) from 'd/*.parquet') as s";
     let mut command = Command::new("sh");
-    command.args(["-c", "ulimit -n 64 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_tukwila"), "--format", "csv", "-c", sql]);
+    command.args([
+        "-c",
+        "ulimit -n 64 && exec \"$@\"",
+        "sh",
+        env!("CARGO_BIN_EXE_tukwila"),
+        "--format",
+        "csv",
+        "-c",
+        sql,
+    ]);
     let output = command.current_dir(project.path("")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "s\n2000\n", "{}", String::from_utf8_lossy(&output.stderr));
 }

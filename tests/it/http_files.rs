@@ -19,7 +19,9 @@ struct File {
 
 static FILES: LazyLock<[File; 2]> = LazyLock::new(|| {
     let rows = |version| {
-        data::batch(&format!("select value as id, {version} as version, md5(value::text) as pad from generate_series(1, {ROWS})"))
+        data::batch(&format!(
+            "select value as id, {version} as version, md5(value::text) as pad from generate_series(1, {ROWS})"
+        ))
     };
     let (old, new) = (rows(1), rows(2));
     [
@@ -125,7 +127,8 @@ fn a_cut_is_resumed_whatever_the_server_can_do() {
         proxy.cut_after(file.old.len() * 3 / 5);
         assert_eq!(table(&proxy.url(file.name), "").query(TOTALS).rows(), totals(1), "{} {quirk}", file.name);
         assert_eq!(proxy.faults(), 1);
-        let resumed = |request: &crate::harness::http::Request| request.status == 206 && request.header("if-range").is_some();
+        let resumed =
+            |request: &crate::harness::http::Request| request.status == 206 && request.header("if-range").is_some();
         assert_eq!(server.requests().iter().any(resumed), quirk == 0);
     }
 }
@@ -275,4 +278,19 @@ fn credentials_follow_neither_a_redirect_to_another_origin_nor_a_mirror() {
         let seen = format!("{:?}", second.requests());
         assert!(!seen.contains("canary7") && !seen.contains("authorization"), "{seen}");
     }
+}
+
+#[test]
+fn the_page_index_narrows_a_large_row_group() {
+    let rows =
+        data::batch("select value as id, md5(value::text) as pad, [value] as list from generate_series(1, 300000)");
+    let bytes = data::parquet(&rows, 300_000);
+    let server = serve("t.parquet", &bytes);
+    let sql = "select count(pad), sum(list[1]) from t where id between 150001 and 150010 or id = 299999";
+    assert_eq!(table(&server.url("t.parquet"), "").query(sql).rows(), ["11,1800054"]);
+    assert!(sent(&server) < bytes.len() / 2, "{} of {} bytes", sent(&server), bytes.len());
+    // On this machine the same row group is shared out among the partitions.
+    let project = Project::new();
+    let outcome = project.write("t.parquet", bytes).query("select count(pad), sum(list[1] - id) from 't.parquet'");
+    assert_eq!(outcome.rows(), ["300000,0"]);
 }

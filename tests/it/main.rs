@@ -1,3 +1,6 @@
 //! All integration tests, in one binary so that DataFusion is linked once.
 
+mod files;
 mod harness;
+mod http_files;
+mod s3;

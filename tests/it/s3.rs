@@ -12,9 +12,12 @@ fn a_glob_lists_the_bucket_and_partitions_rule_out_objects() {
         bucket.put(&format!("sales/year%3D{year}/_SUCCESS"), b"");
     }
     let project = bucket.project();
-    let outcome = project.query(&format!("select id, year from 's3://{}/sales/*/*.csv' where year > 2023", bucket.name));
+    let outcome =
+        project.query(&format!("select id, year from 's3://{}/sales/*/*.csv' where year > 2023", bucket.name));
     assert_eq!(outcome.sorted_rows(), ["2,2024", "3,2025"]);
-    assert!(project.query(&format!("select * from 's3://{}/sales/*.csv'", bucket.name)).error().contains("no file matches"));
+    assert!(
+        project.query(&format!("select * from 's3://{}/sales/*.csv'", bucket.name)).error().contains("no file matches")
+    );
 }
 
 #[test]

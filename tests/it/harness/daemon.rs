@@ -30,8 +30,17 @@ pub struct Daemon {
 impl Daemon {
     /// An empty folder for a server that is yet to be started.
     pub fn new(name: &str) -> Self {
+        Self::create(name, true)
+    }
+
+    /// For a server that root may run, and that may be installed where `nobody` cannot reach.
+    pub fn as_caller(name: &str) -> Self {
+        Self::create(name, false)
+    }
+
+    fn create(name: &str, refuses_root: bool) -> Self {
         let folder = tempfile::Builder::new().prefix(&format!("tukwila-{name}-")).tempdir().unwrap().keep();
-        let as_nobody = fs::metadata(&folder).unwrap().uid() == 0;
+        let as_nobody = refuses_root && fs::metadata(&folder).unwrap().uid() == 0;
         if as_nobody {
             chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
         }

@@ -16,6 +16,7 @@ pub mod library;
 pub mod postgres;
 pub mod project;
 pub mod proxy;
+pub mod s3;
 mod tests;
 
 use std::sync::LazyLock;

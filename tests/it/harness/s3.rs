@@ -41,7 +41,10 @@ impl Bucket {
     /// A project whose environment leads to this server, with keys.
     pub fn project(&self) -> Project {
         let project = Project::new().env("AWS_ENDPOINT_URL", &self.endpoint);
-        project.env("AWS_ACCESS_KEY_ID", "key").env("AWS_SECRET_ACCESS_KEY", "canary7").env("AWS_SESSION_TOKEN", "canary7")
+        project
+            .env("AWS_ACCESS_KEY_ID", "key")
+            .env("AWS_SECRET_ACCESS_KEY", "canary7")
+            .env("AWS_SESSION_TOKEN", "canary7")
     }
 
     fn send(&self, key: &str, access: &str, body: &[u8]) {

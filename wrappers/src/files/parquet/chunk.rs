@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use datafusion::parquet::arrow::arrow_reader::RowGroups;
 use datafusion::parquet::column::page::{PageIterator, PageReader};
 use datafusion::parquet::errors::{ParquetError, Result};
@@ -16,30 +16,31 @@ use crate::files::transfer::{LocalFile, Object};
 
 /// One column chunk.
 enum Chunk {
-    /// Its offset in the file, and its bytes.
-    Memory(u64, Bytes),
-    /// Too large to hold at once.
+    /// Bytes by their offset in the file, with every page that will be read.
+    Memory(Vec<(u64, Bytes)>),
+    /// Read page by page.
     File(Arc<LocalFile>),
 }
 
 /// A local chunk up to this size is read in one piece, and a larger one page by page.
 const WHOLE: u64 = 4 << 20;
 /// Enough for a page header with short statistics.
-const HEADER: u64 = 512;
+const HEADER: usize = 512;
 
 impl Fetched {
     pub fn pages(&self, leaf: usize) -> Result<Box<dyn PageReader>> {
-        let metadata = self.group.metadata().column(leaf);
-        let range = extent(metadata);
-        let span =
-            self.spans.iter().find(|(start, bytes)| *start <= range.start && range.end <= start + bytes.len() as u64);
-        let chunk = match (span, &self.group.file.footer.shard.object) {
-            (Some((start, bytes)), _) => Chunk::Memory(*start, bytes.clone()),
-            (None, Object::Local(file)) if range.end - range.start > WHOLE => Chunk::File(Arc::clone(file)),
-            (None, Object::Local(file)) => Chunk::Memory(range.start, file.read(range).map_err(external)?),
-            (None, Object::Remote(_)) => return Err(ParquetError::General("a column was not fetched".to_owned())),
+        let (group, metadata) = (&self.group, self.group.metadata().column(leaf));
+        let (range, rows) = (extent(metadata), group.metadata().num_rows() as usize);
+        let chunk = match &group.file.footer.shard.object {
+            Object::Local(file) if self.spans.is_empty() => match range.end - range.start {
+                ..=WHOLE if group.rows.len() == rows => {
+                    Chunk::Memory(vec![(range.start, file.read(range).map_err(external)?)])
+                }
+                _ => Chunk::File(Arc::clone(file)),
+            },
+            _ => Chunk::Memory(self.spans.clone()),
         };
-        Ok(Box::new(SerializedPageReader::new(Arc::new(chunk), metadata, self.group.rows(), None)?))
+        Ok(Box::new(SerializedPageReader::new(Arc::new(chunk), metadata, rows, group.pages(leaf).map(<[_]>::to_vec))?))
     }
 }
 
@@ -49,7 +50,7 @@ fn external(error: crate::Error) -> ParquetError {
 
 impl RowGroups for Fetched {
     fn num_rows(&self) -> usize {
-        self.group.rows()
+        self.group.metadata().num_rows() as usize
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
@@ -80,7 +81,7 @@ impl PageIterator for OneChunk {}
 impl Length for Chunk {
     fn len(&self) -> u64 {
         match self {
-            Self::Memory(start, bytes) => start + bytes.len() as u64,
+            Self::Memory(spans) => spans.iter().map(|(start, bytes)| start + bytes.len() as u64).max().unwrap_or(0),
             Self::File(file) => file.length(),
         }
     }
@@ -91,19 +92,23 @@ impl ChunkReader for Chunk {
 
     fn get_read(&self, start: u64) -> Result<Self::T> {
         Ok(match self {
-            Self::Memory(offset, bytes) => Box::new(bytes.get_read(start - offset)?),
-            Self::File(file) => {
-                Box::new(io::BufReader::with_capacity(HEADER as usize, Cursor(Arc::clone(file), start)))
-            }
+            Self::Memory(spans) => Box::new(rest(spans, start).reader()),
+            Self::File(file) => Box::new(io::BufReader::with_capacity(HEADER, Cursor(Arc::clone(file), start))),
         })
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
         match self {
-            Self::Memory(offset, bytes) => bytes.get_bytes(start - offset, length),
+            Self::Memory(spans) => rest(spans, start).get_bytes(0, length),
             Self::File(file) => file.read(start..start + length as u64).map_err(external),
         }
     }
+}
+
+/// The most bytes that any of `spans` has from `start` on.
+fn rest(spans: &[(u64, Bytes)], start: u64) -> Bytes {
+    let covering = spans.iter().filter(|(first, bytes)| (*first..first + bytes.len() as u64).contains(&start));
+    covering.map(|(first, bytes)| bytes.slice((start - first) as usize..)).max_by_key(Bytes::len).unwrap_or_default()
 }
 
 struct Cursor(Arc<LocalFile>, u64);

@@ -1,5 +1,6 @@
 //! One column of one row group, read for ascending selections of rows.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_null_array};
@@ -8,7 +9,7 @@ use datafusion::arrow::compute::{FilterPredicate, take};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::ScalarValue;
-use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use datafusion::parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
 use datafusion::parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use datafusion::parquet::errors::{ParquetError, Result};
 
@@ -62,10 +63,10 @@ impl Column {
         let columns = footer.arrow.parquet_schema();
         let (mask, types) = (ProjectionMask::leaves(columns, leaves), footer.schema().fields());
         let levels = parquet_to_arrow_field_levels(columns, mask, Some(types))?;
-        Ok(Self::General {
-            windows: ParquetRecordBatchReader::try_new_with_row_groups(&levels, fetched, window, None)?,
-            end: 0,
-        })
+        let Range { start, end } = fetched.group.rows;
+        let rows = vec![RowSelector::skip(start), RowSelector::select(end - start)].into();
+        let windows = ParquetRecordBatchReader::try_new_with_row_groups(&levels, fetched, window, Some(rows))?;
+        Ok(Self::General { windows, end: start })
     }
 
     pub fn read(&mut self, rows: &Rows) -> Result<Values> {

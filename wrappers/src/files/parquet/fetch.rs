@@ -90,7 +90,8 @@ impl Guess {
                 let landing = fetching.by_ref().count().then(|_| std::future::pending());
                 let next = route.meter.lull().then(|()| groups.next());
                 // What was requested last must be under way before the link is asked for room.
-                let Some(Ok(group)) = (tokio::select! { biased; never = landing => never, group = next => group }) else {
+                let Some(Ok(group)) = (tokio::select! { biased; never = landing => never, group = next => group })
+                else {
                     break;
                 };
                 size += group.size();

@@ -125,7 +125,9 @@ impl Flat {
         while self.end <= row {
             self.page = None;
             let next = self.pages.peek_next_page()?.ok_or_else(short)?;
-            if let Some(count) = next.num_levels.filter(|count| self.end.saturating_add(*count) <= row) {
+            if let Some(count) =
+                next.num_levels.or(next.num_rows).filter(|count| self.end.saturating_add(*count) <= row)
+            {
                 self.pages.skip_next_page()?;
                 self.end += count;
                 continue;

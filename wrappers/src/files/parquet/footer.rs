@@ -12,7 +12,9 @@ use datafusion::parquet::basic::{SortOrder, Type};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::FOOTER_SIZE;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader, RowGroupMetaData};
+use tokio::sync::OnceCell;
 
+use super::pages::PageIndex;
 use super::spans::Spans;
 use crate::Result;
 use crate::files::conform;
@@ -22,14 +24,16 @@ use crate::files::transfer::Object;
 
 pub struct Footer {
     pub shard: Shard,
+    pub length: u64,
     pub arrow: ArrowReaderMetadata,
     /// The Parquet columns that make up each field.
     pub leaves: Vec<Range<usize>>,
     /// What the query holds of the file.
     pub spans: Arc<Spans>,
+    page_index: OnceCell<Option<PageIndex>>,
 }
 
-/// The least and the greatest value and the number of NULLs in each row group. An entry that is not known is NULL.
+/// The least and the greatest value and the number of NULLs in each row group or page. An entry that is not known is NULL.
 pub struct Bounds {
     pub least: ArrayRef,
     pub greatest: ArrayRef,
@@ -84,7 +88,17 @@ impl Footer {
         if leaves.len() != arrow.schema().fields().len() {
             return Err(ParquetError::General("a group in the schema has no columns".to_owned()));
         }
-        Ok(Self { shard: shard.clone(), arrow, leaves, spans: Spans::new(shard.object.clone(), length, tail) })
+        let (spans, page_index) = (Spans::new(shard.object.clone(), length, tail), OnceCell::new());
+        Ok(Self { shard: shard.clone(), length, arrow, leaves, spans, page_index })
+    }
+
+    /// Reads the index, unless that was done before.
+    pub async fn read_page_index(&self) -> Result<()> {
+        self.page_index.get_or_try_init(|| PageIndex::read(self)).await.map(drop)
+    }
+
+    pub fn page_index(&self) -> Option<&PageIndex> {
+        self.page_index.get()?.as_ref()
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -100,8 +114,8 @@ impl Footer {
         self.schema().fields().find(field.name()).filter(|(_, own)| own.data_type() == field.data_type()).map(|f| f.0)
     }
 
-    /// The statistics of the field at `position`, unless they may be in an order other than its type's.
-    pub fn bounds(&self, position: usize) -> Option<Bounds> {
+    /// What reads the statistics of the field at `position`, unless they may be in an order other than its type's.
+    pub fn converter(&self, position: usize) -> Option<StatisticsConverter<'_>> {
         let (field, leaf, groups) = (self.schema().field(position), self.leaves[position].start, self.groups());
         let column = self.arrow.parquet_schema().column(leaf);
         let signed = column.sort_order() == SortOrder::SIGNED
@@ -113,7 +127,12 @@ impl Footer {
             return None;
         }
         let converter = StatisticsConverter::from_column_index(leaf, field, self.arrow.parquet_schema()).ok()?;
-        let converter = converter.with_missing_null_counts_as_zero(false);
+        Some(converter.with_missing_null_counts_as_zero(false))
+    }
+
+    /// The bounds of each row group.
+    pub fn bounds(&self, position: usize) -> Option<Bounds> {
+        let (converter, groups) = (self.converter(position)?, self.groups());
         let convert = || -> Result<_, ParquetError> {
             let (least, greatest) = (converter.row_group_mins(groups)?, converter.row_group_maxes(groups)?);
             Ok(Bounds { least, greatest, nulls: converter.row_group_null_counts(groups)? })

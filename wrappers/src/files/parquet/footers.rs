@@ -13,10 +13,10 @@ use super::footer::Footer;
 use super::group::{Group, Visit};
 use super::prune::Pruner;
 use super::statistics;
-use crate::Result;
 use crate::catalog::Columns;
 use crate::files::hive::Hive;
 use crate::files::{Shards, conform};
+use crate::{Error, Result};
 
 pub struct Footers {
     pub shards: Arc<Shards>,
@@ -28,6 +28,9 @@ pub struct Footers {
 /// that were added over time show. Far ones take one round trip together.
 const DESCRIBED_NEAR: usize = 256;
 pub const DESCRIBED_FAR: usize = 32;
+/// The size of a row group from which the page index repays its decoding, or the round trip that it may take.
+const PAGED_NEAR: i64 = 64 << 10;
+const PAGED_FAR: i64 = 2 << 20;
 
 impl Footers {
     pub async fn open(shards: Arc<Shards>, declared: &Columns) -> Result<(Self, Description)> {
@@ -60,26 +63,46 @@ impl Footers {
         hive: &Arc<Hive>,
         last: bool,
     ) -> BoxStream<'static, Result<Group>> {
-        let (table, hive, own) = (Arc::clone(self), Arc::clone(hive), Arc::clone(scan));
-        let footers = stream::iter(shards).map(move |shard| Arc::clone(&table).footer(shard));
-        let footers = footers.buffer_unordered(if self.shards.far { self.shards.route.concurrency } else { 1 });
-        let groups = footers.map_ok(move |(shard, footer)| {
-            let wanted = pruner.groups(&footer);
-            let file = Arc::new(Visit::new(&own, footer, |position| hive.value(position, shard), last));
-            stream::iter(wanted.into_iter().map(move |index| Ok(Group { file: Arc::clone(&file), index })))
+        let (footers, hive, own, pruner) = (Arc::clone(self), Arc::clone(hive), Arc::clone(scan), Arc::new(pruner));
+        let groups = stream::iter(shards).map(move |shard| {
+            let (footers, hive, scan, pruner) = (footers.clone(), hive.clone(), own.clone(), pruner.clone());
+            async move {
+                let visit =
+                    Visit::new(&scan, footers.footer(shard).await?, |position| hive.value(position, shard), last);
+                Ok::<_, Error>(stream::iter(footers.wanted(visit, &pruner).await?).map(Ok))
+            }
         });
+        let groups = groups.buffer_unordered(if self.shards.far { self.shards.route.concurrency } else { 1 });
         // With nothing to reject rows, the footers tell how many groups a limit needs.
         let mut wanted = scan.limit.filter(|_| scan.filters.is_empty() && scan.keys.is_empty()).unwrap_or(usize::MAX);
         let mut groups = groups.try_flatten().boxed();
         let enough = stream::poll_fn(move |context| {
             let next = if wanted == 0 { None } else { std::task::ready!(groups.poll_next_unpin(context)) };
-            wanted -= next.iter().flatten().map(|group: &Group| group.rows().min(wanted)).sum::<usize>();
+            wanted -= next.iter().flatten().map(|group: &Group| group.rows.len().min(wanted)).sum::<usize>();
             next.into()
         });
         enough.boxed()
     }
 
-    async fn footer(self: Arc<Self>, index: usize) -> Result<(usize, Arc<Footer>)> {
+    /// What `pruner` leaves of one file.
+    async fn wanted(&self, mut visit: Visit, pruner: &Pruner) -> Result<Vec<Group>> {
+        let footer = Arc::clone(&visit.footer);
+        let (groups, fields) = (pruner.groups(&footer), pruner.paged_fields(&footer));
+        let largest = groups.iter().map(|&group| footer.groups()[group].compressed_size()).max().unwrap_or_default();
+        if !fields.is_empty() && largest >= if self.shards.far { PAGED_FAR } else { PAGED_NEAR } {
+            footer.read_page_index().await?;
+            visit.paged = true;
+        }
+        let (pages, file) = (footer.page_index().filter(|_| visit.paged), Arc::new(visit));
+        let runs = groups.into_iter().flat_map(|index| {
+            let whole = || Vec::from_iter(Some(0..footer.groups()[index].num_rows() as usize));
+            let runs = pages.map_or_else(whole, |pages| pruner.rows(&footer, pages, index, &fields));
+            runs.into_iter().map(move |rows| (index, rows))
+        });
+        Ok(runs.map(|(index, rows)| Group { file: Arc::clone(&file), index, rows }).collect())
+    }
+
+    async fn footer(&self, index: usize) -> Result<Arc<Footer>> {
         let read = async || {
             let footer = Footer::read(&self.shards.all[index]).await?;
             for field in footer.schema().fields().iter().filter(|field| self.schema.index_of(field.name()).is_err()) {
@@ -87,9 +110,8 @@ impl Footers {
                 let text = format!("{table}: column {column:?} is left out, as the files that described it lack it");
                 self.shards.route.collector.warn(text);
             }
-            Ok::<_, crate::Error>(Arc::new(footer))
+            Ok::<_, Error>(Arc::new(footer))
         };
-        Ok((index, Arc::clone(self.known[index].get_or_try_init(read).await?)))
+        self.known[index].get_or_try_init(read).await.cloned()
     }
 }
-

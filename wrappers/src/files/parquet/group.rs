@@ -1,4 +1,4 @@
-//! The unit of a scan's work: one row group of one file.
+//! The unit of a scan's work: a row group, or a run of its rows.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,14 +6,17 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::parquet::file::metadata::RowGroupMetaData;
+use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use tukwila_algebra::Scan;
 
 use super::footer::{Footer, extent};
+use super::pages::PageIndex;
 use super::spans::Arrival;
 
 pub struct Group {
     pub file: Arc<Visit>,
     pub index: usize,
+    pub rows: Range<usize>,
 }
 
 /// One scan's reading of one file.
@@ -21,6 +24,8 @@ pub struct Visit {
     pub footer: Arc<Footer>,
     /// For each of the scan's `reads`.
     pub origins: Vec<Origin>,
+    /// Its pages are found by the page index.
+    pub paged: bool,
     /// No later scan is expected, so the file's bytes are let go at the end.
     last: bool,
 }
@@ -33,13 +38,28 @@ pub enum Origin {
     Constant(ScalarValue),
 }
 
+/// Fewer rows than this decode in about the time that it takes to open their columns again.
+pub const LEAST_SPLIT: usize = 1 << 17;
+
 impl Group {
     pub fn metadata(&self) -> &RowGroupMetaData {
         &self.file.footer.groups()[self.index]
     }
 
-    pub fn rows(&self) -> usize {
-        self.metadata().num_rows() as usize
+    /// Where the pages of a column are, if only some of them are fetched.
+    pub fn pages(&self, leaf: usize) -> Option<&[PageLocation]> {
+        Some(self.page_index()?.pages(self.index, leaf))
+    }
+
+    /// Up to `count` runs of about equal length, for as many partitions.
+    pub fn split(self, count: usize) -> impl Iterator<Item = Self> {
+        let Self { file, index, rows } = self;
+        let length = rows.len().div_ceil(count.min(rows.len() / LEAST_SPLIT).max(1));
+        rows.clone().step_by(length).map(move |start| Self {
+            file: Arc::clone(&file),
+            index,
+            rows: start..rows.end.min(start + length),
+        })
     }
 
     /// The bytes that the scan needs of it.
@@ -56,9 +76,16 @@ impl Group {
             Origin::Field(field) => self.file.footer.leaves[*field].clone(),
             Origin::Constant(_) => 0..0,
         });
-        let mut ranges: Vec<_> = leaves.map(|leaf| extent(self.metadata().column(leaf))).collect();
+        let mut ranges: Vec<_> = match self.page_index() {
+            Some(index) => leaves.flat_map(|leaf| index.ranges(self.index, leaf, &self.rows)).collect(),
+            None => leaves.map(|leaf| extent(self.metadata().column(leaf))).collect(),
+        };
         ranges.sort_unstable_by_key(|range| range.start);
         ranges
+    }
+
+    fn page_index(&self) -> Option<&PageIndex> {
+        self.file.footer.page_index().filter(|_| self.file.paged)
     }
 }
 
@@ -72,7 +99,7 @@ impl Visit {
                 (value, _) => Origin::Constant(value.unwrap_or(ScalarValue::Null)),
             }
         };
-        Self { origins: scan.reads.iter().map(|(_, position)| origin(*position)).collect(), footer, last }
+        Self { origins: scan.reads.iter().map(|(_, position)| origin(*position)).collect(), footer, paged: false, last }
     }
 }
 

@@ -8,6 +8,7 @@ mod footer;
 mod footers;
 mod group;
 mod hybrid;
+mod pages;
 mod plain;
 mod program;
 mod prune;
@@ -28,6 +29,7 @@ use tukwila_algebra::{Batches, Col, Description, Scan};
 
 use self::fetch::Guess;
 use self::footers::{DESCRIBED_FAR, Footers};
+use self::group::LEAST_SPLIT;
 use self::program::Program;
 use self::prune::Pruner;
 use self::rows::GroupReader;
@@ -56,6 +58,10 @@ impl Parquet {
         let pruner = Pruner::new(Arc::clone(&scan), session, table.far, count)?;
         // Each file's tail is held outside the memory pool, so those of many files are not kept for a second scan.
         let groups = self.footers.groups(shards, &scan, pruner, hive, !table.reused || table.all.len() > DESCRIBED_FAR);
+        // Where there are fewer row groups than partitions, a file at hand is shared out in runs of rows.
+        let most = (scan.table.description.rows.unwrap_or_default() as usize / LEAST_SPLIT).max(1);
+        let runs = if table.far { 1 } else { config.target_partitions().min(most).div_ceil(count.max(1)) };
+        let groups = groups.map_ok(move |group| stream::iter(group.split(runs)).map(Ok)).try_flatten().boxed();
         let guessed = self.guesses.lock().iter_mut().find(|(own, _)| is_of(own, &scan)).and_then(|own| own.1.take());
         let ready = Handout::new(fetch::ahead(groups, guessed, table, &session.runtime_env().memory_pool));
         let partition = |_| {
@@ -66,7 +72,7 @@ impl Parquet {
             });
             decoded.try_flatten().boxed()
         };
-        let partitions = (0..count.clamp(1, config.target_partitions())).map(partition).collect();
+        let partitions = (0..count.saturating_mul(runs).clamp(1, config.target_partitions())).map(partition).collect();
         Ok(coalesce(partitions, &scan, config.batch_size()))
     }
 

@@ -54,14 +54,21 @@ impl GroupReader {
         };
         let columns = program.columns.iter().map(|_| None).collect();
         let verdicts = program.steps.iter().map(|_| None).collect();
-        Self { fetched, columns, verdicts, window: window * program.batch_size, next: 0, program }
+        Self {
+            next: fetched.group.rows.start,
+            fetched,
+            columns,
+            verdicts,
+            window: window * program.batch_size,
+            program,
+        }
     }
 
     /// The next rows that pass. It lets other tasks run now and then, also while none do.
     pub fn poll(&mut self, context: &mut Context) -> Poll<Option<Result<RecordBatch>>> {
-        while self.next < self.fetched.group.rows() {
+        while self.next < self.fetched.group.rows.end {
             ready!(tokio::task::coop::poll_proceed(context)).made_progress();
-            let rows = Rows::all(self.next, self.window.min(self.fetched.group.rows() - self.next));
+            let rows = Rows::all(self.next, self.window.min(self.fetched.group.rows.end - self.next));
             self.next += rows.len();
             if let Some(batch) = self.read(rows).transpose() {
                 return Poll::Ready(Some(batch));
@@ -131,7 +138,7 @@ impl GroupReader {
         if let [column] = step.inputs[..]
             && let Some(Values::Coded { codes, dictionary }) = &window.decoded[column]
             && step.stable
-            && (dictionary.len() as f64) < SMALL_DICTIONARY * self.fetched.group.rows() as f64
+            && (dictionary.len() as f64) < SMALL_DICTIONARY * self.fetched.group.rows.len() as f64
             && let [passes @ .., null] =
                 &self.verdicts[index].get_or_insert_with(|| Verdicts::of(step, dictionary)).0[..]
         {

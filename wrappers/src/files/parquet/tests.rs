@@ -68,12 +68,14 @@ fn narrow(scan: &mut Scan, batch: &RecordBatch, random: &mut StdRng) {
         let (column, values) = (scan.reads[position].0.clone(), batch.column(position));
         let value = lit(ScalarValue::try_from_array(values, random.random_range(0..ROWS)).unwrap());
         let id = || scan.reads[0].0.expr();
-        let filter: Expr = match random.random_range(0..7) {
+        let filter: Expr = match random.random_range(0..9) {
             0 => column.expr().eq(value),
             1 => column.expr().not_eq(value),
             2 => column.expr().lt_eq(value).or(column.expr().is_null()),
             3 => column.expr().gt(value).or(id().lt(lit(100))),
             4 => (id() % lit(random.random_range(2..400))).eq(lit(1)),
+            5 => id().between(lit(random.random_range(0..2000)), lit(random.random_range(1000..3000))),
+            6 => id().in_list((0..4).map(|_| lit(random.random_range(0..3000))).collect(), false),
             _ if column.data_type().is_integer() => {
                 let keys = values.slice(random.random_range(0..ROWS - 300), random.random_range(1..300));
                 let set = Some(Arc::new(KeySet::new(column.data_type().clone(), vec![keys]).unwrap()));
