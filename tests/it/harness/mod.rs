@@ -13,6 +13,8 @@ pub mod daemon;
 pub mod data;
 pub mod http;
 pub mod library;
+pub mod mariadb;
+pub mod pgbouncer;
 pub mod postgres;
 pub mod project;
 pub mod proxy;
@@ -23,6 +25,8 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use http::FileServer;
+pub use mariadb::MariaDb;
+pub use pgbouncer::PgBouncer;
 pub use postgres::Database;
 pub use project::{Outcome, Project};
 pub use proxy::{DeadEnd, Proxy};

@@ -111,6 +111,7 @@ async fn vouch(snapshot: &Snapshot, process: Option<u32>, upload: Duration, atte
         attempt.received(0);
     }
     loop {
+        sleep(PULSE).await;
         let look = async {
             let (process, slot) = (process?, snapshot.pool().free_slot()?);
             let looked = slot.connect(|mut connection| async move {
@@ -124,7 +125,6 @@ async fn vouch(snapshot: &Snapshot, process: Option<u32>, upload: Duration, atte
         if look.await.unwrap_or(true) {
             attempt.received(0);
         }
-        sleep(PULSE).await;
     }
 }
 
