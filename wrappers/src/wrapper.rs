@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::SessionState;
+use tokio::sync::OwnedSemaphorePermit;
 use tukwila_algebra::{Abilities, Batches, Description, Rel, Scan};
 use tukwila_monitor::{Collector, Part};
 
@@ -15,6 +16,12 @@ use crate::Result;
 pub trait Wrapper: Debug + Send + Sync {
     /// The names of the source and of its mirrors, in the order in which a [`Collector`] numbers them.
     fn copies(&self) -> Vec<String>;
+
+    /// Waits until one more query may open the source, which it may for as long as it keeps the permit. A query is
+    /// admitted to all its sources, in the order of their names, before it opens any, so no two wait for each other.
+    async fn admit(&self) -> Option<OwnedSemaphorePermit> {
+        None
+    }
 
     /// Connects and describes `relations` for one query, with all I/O going through `collector`.
     async fn open(&self, relations: &[Relation], collector: Collector) -> Result<Arc<dyn Source>>;

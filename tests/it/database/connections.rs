@@ -41,13 +41,16 @@ fn a_sqlite_table_is_read_in_slices() {
 
 #[test]
 fn one_connection_is_enough_and_survives_kills() {
-    let tables = ["a", "b", "c"].map(|name| format!("create table {name} as select generate_series(1, 3) as n;")).concat();
+    let tables =
+        ["a", "b", "c"].map(|name| format!("create table {name} as select generate_series(1, 3) as n;")).concat();
     let database = Database::with(&format!(
         "{tables} create sequence runs;
          create view slow as select n from a union all select 0 from pg_sleep((select 90 * is_called::int from runs))"
     ));
     let pooler = PgBouncer::before(&database, 1);
-    for (url, concurrency) in [(database.url(), 1), (database.url_at(pooler.address), 1), (database.url_at(pooler.address), 4)] {
+    for (url, concurrency) in
+        [(database.url(), 1), (database.url_at(pooler.address), 1), (database.url_at(pooler.address), 4)]
+    {
         let project = project(&url, &format!("concurrency = {concurrency}"));
         project.write("f.csv", "n\n2\n3\n");
         let session = project.session(None);
@@ -58,7 +61,9 @@ fn one_connection_is_enough_and_survives_kills() {
                 wait_until("it sleeps", || {
                     let sleeping = "pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
                     let last = format!("setval('runs', 1, {})", kill < 5);
-                    !database.execute(&format!("select {last}, pg_terminate_backend(pid, 9000) from {sleeping}")).is_empty()
+                    !database
+                        .execute(&format!("select {last}, pg_terminate_backend(pid, 9000) from {sleeping}"))
+                        .is_empty()
                 });
             }
             assert_eq!(cells(&slow.join().unwrap().unwrap()), [["4"]]);
@@ -85,7 +90,9 @@ fn connections_are_kept_and_never_exceed_the_concurrency() {
     });
     assert!(proxy.connections() <= 2, "{}", proxy.connections());
     let others = "pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()";
-    wait_until("no transaction is left", || database.execute(&format!("select from {others} and state <> 'idle'")).is_empty());
+    wait_until("no transaction is left", || {
+        database.execute(&format!("select from {others} and state <> 'idle'")).is_empty()
+    });
 
     database.execute(&format!("select pg_terminate_backend(pid, 9000) from {others}"));
     assert_eq!(sum(9), [["54"]]);
@@ -108,7 +115,9 @@ fn queries_over_two_databases_do_not_deadlock() {
 fn an_interrupt_stops_postgres() {
     let database = Database::with(SLEEPER);
     let pooler = PgBouncer::before(&database, 1);
-    for url in [database.url(), database.url_as("tls", crate::harness::postgres::PASSWORD), database.url_at(pooler.address)] {
+    for url in
+        [database.url(), database.url_as("tls", crate::harness::postgres::PASSWORD), database.url_at(pooler.address)]
+    {
         let project = project(&url, "");
         let running = project.start(&[], "select n from db.sleeper");
         wait_until("it sleeps", || database.running("COPY") == 1);
@@ -173,7 +182,8 @@ fn a_busy_database_is_not_silent() {
 #[test]
 fn session_settings_apply() {
     let database = Database::with(SLEEPER);
-    let outcome = project(&database.url(), "session = { statement_timeout = '500ms' }").query("select n from db.sleeper");
+    let outcome =
+        project(&database.url(), "session = { statement_timeout = '500ms' }").query("select n from db.sleeper");
     assert!(outcome.error().contains("statement timeout"));
     let maria = MariaDb::with("create view slow as select benchmark(1e12, md5(rand())) as n");
     let outcome = project(&maria.url(), "session = { max_statement_time = '0.5' }").query("select n from db.slow");

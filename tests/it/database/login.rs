@@ -72,7 +72,8 @@ fn a_unix_socket_is_named_by_its_folder() {
 fn sslmode_means_what_it_does_in_libpq() {
     let (database, stranger) = (Database::with(TABLE), stranger());
     let (named, root) = (database.url_as("tls", PASSWORD), Server::root_certificate(&database.server));
-    let (root, other) = (format!("sslrootcert={}", root.display()), format!("sslrootcert={}", stranger.path("root.crt").display()));
+    let (root, other) =
+        (format!("sslrootcert={}", root.display()), format!("sslrootcert={}", stranger.path("root.crt").display()));
     let numbered = named.replace("localhost", "127.0.0.1");
     for url in [
         named.clone(),
@@ -103,7 +104,8 @@ fn sslmode_means_what_it_does_in_libpq() {
 fn mariadb_is_reached_over_tls() {
     let (database, stranger) = (MariaDb::with(TABLE), stranger());
     let (named, root) = (database.url_as("tls", PASSWORD), format!("ssl-ca={}", database.root_certificate().display()));
-    for url in [named.clone(), format!("{named}?ssl-mode=REQUIRED"), format!("{named}?ssl-mode=VERIFY_IDENTITY&{root}")] {
+    for url in [named.clone(), format!("{named}?ssl-mode=REQUIRED"), format!("{named}?ssl-mode=VERIFY_IDENTITY&{root}")]
+    {
         assert_eq!(read(&url).rows(), ["7"], "{url}");
     }
     for (url, cause) in [

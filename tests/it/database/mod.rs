@@ -6,7 +6,6 @@ mod pushdown;
 mod recovery;
 mod types;
 
-
 use crate::harness::{Database, MariaDb, Project};
 
 /// A project whose source `db` has this URL, and then these further lines of the catalog.

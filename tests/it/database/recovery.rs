@@ -22,7 +22,8 @@ fn mirrored(first: &Database, proxy: &Proxy, second: &Database) -> Project {
 
 #[test]
 fn a_cut_scan_resumes() {
-    let (database, maria) = (Database::with(TABLE), MariaDb::with("create table t as select seq div 2 as n from seq_0_to_39999"));
+    let (database, maria) =
+        (Database::with(TABLE), MariaDb::with("create table t as select seq div 2 as n from seq_0_to_39999"));
     let proxies = [database.address(), maria.address()].map(Proxy::to);
     for (proxy, url) in proxies.iter().zip([database.url_at(proxies[0].address), maria.url_at(proxies[1].address)]) {
         proxy.cut_after(HALF);
@@ -45,7 +46,11 @@ fn a_replica_takes_over_in_its_own_order() {
     let (first, second) = (Database::with(TABLE), Database::with(&TABLE.replace(';', " order by n desc")));
     for hangs in [false, true] {
         let proxy = Proxy::to(first.address());
-        if hangs { proxy.hang_after(HALF) } else { proxy.die_after(HALF) };
+        if hangs {
+            proxy.hang_after(HALF)
+        } else {
+            proxy.die_after(HALF)
+        };
         assert_whole(&mirrored(&first, &proxy, &second).query("select n from db.t"));
         assert_eq!(proxy.faults(), 1);
     }

@@ -26,12 +26,16 @@ fn arrive(database: impl Fn(&str) -> Project, prelude: &str, cases: Cases) {
 fn refused(project: &Project, column: &str, value: &str) {
     let outcome = project.query(&format!("select {column} from db.t"));
     let message = outcome.error();
-    assert!(message.contains(&format!("column {column}")) && message.contains(value) && message.contains("text"), "{message}");
+    assert!(
+        message.contains(&format!("column {column}")) && message.contains(value) && message.contains("text"),
+        "{message}"
+    );
 }
 
 #[test]
 fn postgres_types_arrive() {
-    let prelude = "create domain amount as numeric(6,2); create domain price as amount; create type mood as enum ('ok');";
+    let prelude =
+        "create domain amount as numeric(6,2); create domain price as amount; create type mood as enum ('ok');";
     let wide = "12345678901234567890123456789012345678901234567890.12";
     arrive(
         postgres,
@@ -140,12 +144,17 @@ fn what_postgres_holds_beyond_a_type_is_refused_or_read_as_text() {
 
 #[test]
 fn a_zero_date_is_refused() {
-    refused(&mariadb("set sql_mode = ''; create table t (d date); insert into t values ('0000-00-00')"), "d", "0000-00-00");
+    refused(
+        &mariadb("set sql_mode = ''; create table t (d date); insert into t values ('0000-00-00')"),
+        "d",
+        "0000-00-00",
+    );
 }
 
 #[test]
 fn a_sqlite_value_of_another_type_is_refused_or_read_as_text() {
-    let project = sqlite("create table t (qty integer, day date); insert into t values (3, '2025-03-01 10:00'), ('n/a', null)");
+    let project =
+        sqlite("create table t (qty integer, day date); insert into t values (3, '2025-03-01 10:00'), ('n/a', null)");
     refused(&project, "qty", "n/a");
     refused(&project, "day", "10:00");
     for query in ["select sum(qty) from db.t", "select count(*) from db.t where qty > 5"] {

@@ -25,6 +25,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use tukwila_monitor::{Attempt, Collector, Fault};
 
@@ -40,12 +41,14 @@ pub struct Database {
     spec: Arc<DatabaseSpec>,
     /// One for each copy.
     pools: Arc<[Arc<Pool>]>,
+    admissions: Arc<Semaphore>,
     /// Counts the statements that have neither ended nor been told to.
     running: TaskTracker,
 }
 
 impl Database {
     pub fn new(spec: &DatabaseSpec) -> Result<Self> {
+        let admissions = Arc::new(Semaphore::new(spec.concurrency));
         let pools = spec.copies.iter().map(|copy| {
             let url = copy.at.expose();
             let driver = match spec.kind {
@@ -55,11 +58,11 @@ impl Database {
             };
             let driver: Box<dyn Driver> =
                 driver.map_err(|cause| Fault::permanent(format!("{}: {cause}", copy.name)))?;
-            Ok(Pool::new(driver, spec.concurrency))
+            Ok(Pool::new(driver, spec.concurrency, Arc::clone(&admissions)))
         });
         let running = TaskTracker::new();
         running.close();
-        Ok(Self { pools: pools.collect::<Result<_>>()?, spec: Arc::new(spec.clone()), running })
+        Ok(Self { pools: pools.collect::<Result<_>>()?, spec: Arc::new(spec.clone()), admissions, running })
     }
 
     async fn list_on(&self, attempt: Attempt) -> Result<Vec<Relation>> {
@@ -78,6 +81,10 @@ impl Database {
 impl Wrapper for Database {
     fn copies(&self) -> Vec<String> {
         self.spec.copies.iter().map(|copy| copy.name.clone()).collect()
+    }
+
+    async fn admit(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.admissions).acquire_owned().await.ok()
     }
 
     async fn open(&self, relations: &[Relation], collector: Collector) -> Result<Arc<dyn Source>> {

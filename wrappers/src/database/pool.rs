@@ -17,6 +17,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 pub struct Pool {
     pub driver: Box<dyn Driver>,
     slots: Arc<Semaphore>,
+    /// Shared by the copies. Each query has one for its anchor, so a slot taken for anything else must not be owed to one.
+    admissions: Arc<Semaphore>,
     idle: Mutex<Vec<(Instant, Box<dyn Connection>)>>,
 }
 
@@ -24,6 +26,7 @@ pub struct Pool {
 pub struct Slot {
     pool: Arc<Pool>,
     _permit: OwnedSemaphorePermit,
+    _admission: Option<OwnedSemaphorePermit>,
 }
 
 /// A connection in use. Dropping it closes it.
@@ -33,18 +36,19 @@ pub struct Held {
 }
 
 impl Pool {
-    pub fn new(driver: Box<dyn Driver>, concurrency: usize) -> Arc<Self> {
-        Arc::new(Self { driver, slots: Arc::new(Semaphore::new(concurrency)), idle: Mutex::default() })
+    pub fn new(driver: Box<dyn Driver>, concurrency: usize, admissions: Arc<Semaphore>) -> Arc<Self> {
+        Arc::new(Self { driver, slots: Arc::new(Semaphore::new(concurrency)), admissions, idle: Mutex::default() })
     }
 
     pub async fn slot(self: &Arc<Self>, attempt: &Attempt) -> Slot {
         let permit = attempt.excused(Arc::clone(&self.slots).acquire_owned()).await;
-        Slot { pool: Arc::clone(self), _permit: permit.expect("the slots are never closed") }
+        Slot { pool: Arc::clone(self), _permit: permit.expect("the slots are never closed"), _admission: None }
     }
 
     pub fn free_slot(self: &Arc<Self>) -> Option<Slot> {
+        let admission = Arc::clone(&self.admissions).try_acquire_owned().ok()?;
         let permit = Arc::clone(&self.slots).try_acquire_owned().ok()?;
-        Some(Slot { pool: Arc::clone(self), _permit: permit })
+        Some(Slot { pool: Arc::clone(self), _permit: permit, _admission: Some(admission) })
     }
 
     fn take_idle(&self) -> Option<Box<dyn Connection>> {
