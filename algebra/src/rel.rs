@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
-use datafusion::common::Result;
+use datafusion::common::{DFSchemaRef, Result, TableReference};
 use datafusion::logical_expr::expr::Placeholder;
-use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableSource};
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableScan, TableSource};
 
 use crate::{Col, KeyFilter, Table};
 
@@ -133,6 +133,20 @@ pub struct Opaque {
 pub struct Hole {
     pub input: usize,
     pub schema: SchemaRef,
+}
+
+impl Hole {
+    pub fn scan(input: usize, schema: &DFSchemaRef) -> LogicalPlan {
+        LogicalPlan::TableScan(TableScan {
+            table_name: TableReference::bare(format!("input {input}")),
+            source: Arc::new(Self { input, schema: Arc::clone(schema.inner()) }),
+            projection: None,
+            projected_schema: Arc::clone(schema),
+            filters: vec![],
+            fetch: None,
+            statistics_requests: <_>::default(),
+        })
+    }
 }
 
 impl TableSource for Hole {

@@ -1,9 +1,38 @@
 //! Plans a query as fragments and rules, and plans it again as facts come in. No I/O.
+//!
+//! Once a query:
+//! 1. [`logical`]: DataFusion's rewrites, then the algebra, with repeated subplans and scalar subqueries set apart.
+//! 2. [`early`]: partial aggregates and top rows at the databases.
+//!
+//! At each call, on all that has not started:
+//! 1. The last plan's cuts, requests and keys are undone, and [`empty`] results cancel what they can.
+//! 2. [`planner`]: subtrees go to the sources that accept them ([`pushdown`]). Each run of joins becomes a [`graph`], whose
+//!    leaves are merged by source, scheduled with their keys, and ordered. Fragments are cut where a buffer exists anyway,
+//!    and given their [`rules`].
+//! 3. [`prune`]: unread columns are dropped.
 
-use std::sync::Arc;
+mod early;
+mod empty;
+mod estimate;
+mod explain;
+mod exposure;
+mod exprs;
+mod fragment;
+mod graph;
+mod knowledge;
+mod logical;
+mod planner;
+mod prune;
+mod pushdown;
+mod replan;
+mod rules;
 
-use datafusion::logical_expr::TableSource;
-use tukwila_algebra::Table;
+pub use exposure::Exposure;
+pub use exprs::replace;
+pub use fragment::{Fragment, Role};
+pub use knowledge::{Facts, NoFacts, Progress};
+pub use logical::table_source;
+pub use replan::Optimizer;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Adaptive {
@@ -14,6 +43,3 @@ pub enum Adaptive {
     /// As `On`, but it stops and plans again after every join.
     Materialize,
 }
-
-/// A table as DataFusion's SQL planner takes it.
-pub fn table_source(_table: Arc<Table>) -> Arc<dyn TableSource> { todo!() }

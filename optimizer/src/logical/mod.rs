@@ -1,0 +1,56 @@
+//! From DataFusion's logical plan to the fragments that every plan of the query has: one for each repeated subplan, one
+//! for each scalar subquery, and the output. This happens once a query.
+
+mod in_subquery;
+mod repeats;
+mod translate;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, TableScan, TableSource};
+use tukwila_algebra::{Namer, Table};
+
+use crate::fragment::{Fragment, Role};
+use translate::Translator;
+
+/// A table as DataFusion's SQL planner takes it.
+pub fn table_source(table: Arc<Table>) -> Arc<dyn TableSource> {
+    Arc::new(Described(table))
+}
+
+struct Described(Arc<Table>);
+
+impl TableSource for Described {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.0.description.schema)
+    }
+}
+
+fn source_of<T: TableSource>(scan: &TableScan) -> Option<&T> {
+    (scan.source.as_ref() as &dyn Any).downcast_ref()
+}
+
+/// The fragments of `plan`, each after those that it reads.
+pub fn fragments(plan: LogicalPlan, session: &SessionState, namer: &mut Namer) -> Result<Vec<Fragment>> {
+    let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
+    let (plan, bodies) = repeats::share_subplans(plan)?;
+    let optimize = |plan| session.optimizer().optimize(in_subquery::respect_nulls(plan)?, session, |_, _| {});
+
+    // A body is narrowed to what its readers use, so they go first.
+    let mut plans = vec![optimize(plan)?];
+    for (index, body) in bodies.into_iter().enumerate().rev() {
+        plans.push(optimize(repeats::narrow(body, index, &plans)?)?);
+    }
+
+    let mut translator = Translator::new(namer);
+    while let Some(plan) = plans.pop() {
+        translator.add(&plan, if plans.is_empty() { Role::Output } else { Role::Shared })?;
+    }
+    let mut fragments = translator.finish();
+    repeats::share_scans(&mut fragments, namer)?;
+    Ok(fragments)
+}
