@@ -329,6 +329,15 @@ impl Rel {
         self.nodes().filter_map(|node| if let Rel::Scan(scan) = node { Some(scan) } else { None })
     }
 
+    /// What rules call this node, and the rows expected of it, if it is a request or a join that runs here.
+    pub fn part(&self) -> Option<(String, f64)> {
+        match self {
+            Rel::Request(request) => Some((format!("scan{}", request.number), request.estimated_rows?)),
+            Rel::Join(join) if join.number > 0 => Some((format!("join{}", join.number), join.estimated_rows?)),
+            _ => None,
+        }
+    }
+
     /// The key filters of this node alone.
     pub fn keys(&self) -> &[KeyFilter] {
         match self {

@@ -93,7 +93,7 @@ impl Early<'_> {
     fn below_join(&mut self, mut joins: Rel, groups: Definitions, aggregates: Definitions) -> Result<Option<Rel>> {
         let mut paths = vec![];
         self.inputs_of_joins(&joins, &mut vec![], &mut paths);
-        let mut best = None;
+        let mut best: Option<(f64, Vec<usize>, Rel, Split)> = None;
         for path in paths {
             let input = descend(&mut joins, &path, |_| {}).clone();
             let own = input.columns();

@@ -14,6 +14,8 @@ pub struct Fragment {
     pub followed: bool,
     /// The other half of a contingent plan. Neither starts until a rule activates one.
     pub rival: Option<FragmentId>,
+    /// It had a rival, and a rule chose it.
+    pub was_chosen: bool,
     /// It comes after a fragment whose size is a guess, so it will be planned again before it runs.
     pub provisional: bool,
     /// In the rule language. They end with the fragment.
@@ -34,7 +36,7 @@ pub enum Role {
 
 impl Fragment {
     pub(crate) fn new(id: FragmentId, root: Rel, role: Role) -> Self {
-        Self { id, root, role, estimated_rows: 1.0, followed: false, rival: None, provisional: false, rules: vec![] }
+        Self { id, root, role, estimated_rows: 1.0, followed: false, rival: None, was_chosen: false, provisional: false, rules: vec![] }
     }
 
     /// The fragments whose rows it reads.

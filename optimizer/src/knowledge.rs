@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
@@ -26,7 +27,7 @@ pub enum Progress {
     Planned,
     Running,
     /// Running, but a rule has asked for other work to go first.
-    Stalled,
+    Stalled { age: Duration },
     Closed { rows: usize },
 }
 
@@ -66,9 +67,6 @@ pub struct Expected {
     counted: Vec<Col>,
 }
 
-/// How long a stalled source is taken to stay so: work that takes less than this without its keys goes ahead.
-const STALL_SECONDS: f64 = 5.0;
-
 impl Knowledge {
     pub fn result(&self, fragment: FragmentId) -> &Expected {
         &self.results[&fragment]
@@ -91,12 +89,13 @@ impl Knowledge {
     pub fn observe(&mut self, id: FragmentId, progress: Progress) {
         let Some(result) = self.results.get_mut(&id).filter(|result| result.progress != progress) else { return };
         result.progress = progress;
-        result.is_held_up = progress == Progress::Stalled;
+        result.is_held_up = matches!(progress, Progress::Stalled { .. });
         match progress {
             Progress::Planned => {}
             // On average it is half done.
             Progress::Running => result.ready /= 2.0,
-            Progress::Stalled => result.ready = STALL_SECONDS,
+            // A wait is expected to go on for about as long as it has lasted.
+            Progress::Stalled { age } => result.ready = age.as_secs_f64(),
             Progress::Closed { rows } => {
                 let (estimate, rows) = (&mut result.estimate, rows as f64);
                 for spread in estimate.columns.values_mut().filter(|_| rows > estimate.rows) {

@@ -28,7 +28,7 @@ mod replan;
 mod rules;
 
 pub use exposure::Exposure;
-pub use exprs::replace;
+pub use exprs::{replace, scalars_in};
 pub use fragment::{Fragment, Role};
 pub use knowledge::{Facts, NoFacts, Progress};
 pub use logical::table_source;

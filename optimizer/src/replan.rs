@@ -99,28 +99,31 @@ impl Optimizer {
         self.fragments.retain(|fragment| needed.contains(&fragment.id));
     }
 
-    /// Settles a contingent plan in favour of `chosen`.
-    pub fn choose(&mut self, chosen: FragmentId) -> Result<()> {
-        let Some(rival) = self.fragments.iter_mut().find(|fragment| fragment.id == chosen).and_then(|fragment| fragment.rival.take()) else {
-            return Ok(());
-        };
+    /// Settles a contingent plan in favour of `chosen`, and says whether there was one.
+    pub fn choose(&mut self, chosen: FragmentId) -> Result<bool> {
+        let Some(fragment) = self.fragments.iter_mut().find(|fragment| fragment.id == chosen) else { return Ok(false) };
+        let Some(rival) = fragment.rival.take() else { return Ok(false) };
+        fragment.was_chosen = true;
         self.fragments.retain(|fragment| fragment.id != rival);
         let renamed = [(rival, chosen)].into_iter().collect();
-        self.fragments.iter_mut().try_for_each(|fragment| fragment.root.edit(&mut |node| Ok(rename(node, &renamed))))
+        for fragment in &mut self.fragments {
+            fragment.root.edit(&mut |node| {
+                rename(node, &renamed);
+                Ok(())
+            })?;
+        }
+        Ok(true)
     }
 
     /// Learns from a fragment that is being stopped, given the rows so far of its joins and scans by name.
     pub fn learn(&mut self, stopped: FragmentId, rows_of: impl Fn(&str) -> usize) {
         let knowledge = &mut self.kept.knowledge;
         for node in self.fragments.iter().filter(|fragment| fragment.id == stopped).flat_map(|fragment| fragment.root.nodes()) {
-            let (name, estimated) = match node {
-                Rel::Join(join) => (format!("join{}", join.number), join.estimated_rows),
-                Rel::Request(request) => (format!("scan{}", request.number), request.estimated_rows),
-                _ => continue,
-            };
+            let Some((name, estimated)) = node.part() else { continue };
             let rows = rows_of(&name) as f64;
-            let is_guess = matches!(node, Rel::Request(_)) && knowledge.estimate(node).guessed;
-            let Some(estimated) = estimated.filter(|estimated| rows > 2.0 * estimated || is_guess) else { continue };
+            if rows <= 2.0 * estimated && !(matches!(node, Rel::Request(_)) && knowledge.estimate(node).guessed) {
+                continue;
+            }
             if let Rel::Request(request) = node {
                 let largest = request.input.scans().map(|scan| (knowledge.table(scan).rows, &scan.table)).max_by(|one, other| one.0.total_cmp(&other.0));
                 let factor = (STOPPED_EARLY * rows / estimated).max(1.0);

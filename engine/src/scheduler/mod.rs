@@ -1,15 +1,35 @@
 //! Runs a query's fragments, and calls the optimizer again when rules say so.
-#![allow(unused_variables)]
+//!
+//! [`driver`] starts and stops fragments as [`states`] decides. A started fragment [`bind`]s the keys and values that it
+//! waited for, is [`lower`]ed to streams, and is [`pump`]ed into its buffer or to the client.
+
+mod bind;
+mod bridge;
+mod driver;
+mod lower;
+mod meter;
+mod outcome;
+mod pump;
+mod states;
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+use tokio::sync::mpsc;
 use tukwila_algebra::Batches;
 use tukwila_monitor::{Collector, Monitor};
 pub use tukwila_optimizer::{Adaptive, table_source};
+use tukwila_optimizer::{NoFacts, Optimizer};
 use tukwila_wrappers::Source;
+
+use driver::Driver;
 
 /// A query whose tables are described.
 pub struct Job {
@@ -22,11 +42,39 @@ pub struct Job {
     pub adaptive: Adaptive,
 }
 
+/// What all fragments of a query share.
+struct Context {
+    sources: Vec<(Arc<dyn Source>, Collector)>,
+    session: Arc<SessionState>,
+    monitor: Monitor,
+}
+
+/// Batches on their way to the client: enough to keep the last fragment busy while one is written out.
+const BATCHES_AHEAD: usize = 2;
+
 impl Job {
     /// The first plan, as `EXPLAIN` prints it.
-    pub fn explain(self) -> Result<String> { todo!() }
+    pub fn explain(self) -> Result<String> {
+        let mut optimizer = Optimizer::new(self.plan, &self.session, self.adaptive)?;
+        optimizer.plan(&NoFacts)?;
+        Ok(optimizer.fragments().iter().join(""))
+    }
 
     /// Plans and starts the query. The batches have the column names of `plan`; dropping them stops all work. The caller
     /// watches `Monitor::stopped` and ends the part `query`.
-    pub fn run(self) -> Result<Batches> { todo!() }
+    pub fn run(self) -> Result<Batches> {
+        let Self { plan, sources, session, monitor, adaptive } = self;
+        let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
+        let optimizer = Optimizer::new(plan, &session, adaptive)?;
+        let columns = optimizer.fragments().last().map(|output| output.root.columns()).unwrap_or_default();
+        let fields = names.into_iter().zip(columns).map(|(name, column)| Field::new(name, column.data_type().clone(), true));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+
+        let (client, mut batches) = mpsc::channel(BATCHES_AHEAD);
+        let driver = SpawnedTask::spawn(Driver::new(optimizer, Context { sources, session, monitor }, client).run());
+        // The channel closes when the driver ends, however it ends; only its result says whether the rows are whole.
+        let verdict = stream::once(async { pump::joined(driver.join().await) }).filter_map(async |end| end.err().map(Err));
+        let rows = stream::poll_fn(move |context| batches.poll_recv(context)).map(Ok).chain(verdict);
+        Ok(bridge::relabel(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), rows)), schema))
+    }
 }

@@ -1,0 +1,166 @@
+//! Turns a fragment's operators into streams, one for each partition.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use foldhash::HashMap;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use itertools::Itertools;
+use tukwila_algebra::{Batches, Col, FragmentId, Opaque, Rel, Request, Sieve, Stored, compile, schema_of};
+use tukwila_monitor::{Kind, Part};
+use tukwila_optimizer::{Exposure, Fragment, Optimizer};
+use tukwila_wrappers::ScanContext;
+
+use super::Context;
+use super::bind::bind;
+use super::bridge::{self, Input, map};
+use super::meter::{Stakes, meter};
+use super::outcome::Outcome;
+use crate::join::join;
+use crate::memory::compact;
+
+pub struct Lowering {
+    context: Arc<Context>,
+    inputs: HashMap<FragmentId, Arc<Outcome>>,
+    operators: HashMap<String, Part>,
+    /// By the number of the scan.
+    exposures: HashMap<usize, Exposure>,
+}
+
+impl Lowering {
+    pub fn new(fragment: &Fragment, part: &Part, inputs: HashMap<FragmentId, Arc<Outcome>>, context: &Arc<Context>, optimizer: &Optimizer) -> Self {
+        let (mut operators, mut exposures) = (HashMap::default(), HashMap::default());
+        for node in fragment.root.nodes() {
+            let Some((name, estimate)) = node.part() else { continue };
+            let operator = match node {
+                Rel::Request(request) => {
+                    exposures.extend(request.input.scans().map(|scan| optimizer.exposure(&scan.table)).max().map(|worst| (request.number, worst)));
+                    part.scan(&name, &tables(request), &context.sources[request.table().source_id].1)
+                }
+                _ => part.child(Kind::Join, &name),
+            };
+            operator.estimate(estimate);
+            operators.insert(name, operator);
+        }
+        Self { context: Arc::clone(context), inputs, operators, exposures }
+    }
+
+    /// The fragment's joins and scans, by name.
+    pub fn operators(&self) -> &HashMap<String, Part> {
+        &self.operators
+    }
+
+    pub async fn fragment(self, mut root: Rel) -> Result<Vec<Batches>> {
+        bind(&mut root, &self.inputs).await?;
+        self.lower(&root).await
+    }
+
+    fn session(&self) -> &SessionState {
+        &self.context.session
+    }
+
+    fn lower<'a>(&'a self, rel: &'a Rel) -> BoxFuture<'a, Result<Vec<Batches>>> {
+        let part = rel.part().map(|(name, _)| self.operators[&name].clone());
+        async move {
+            match (rel, part) {
+                (Rel::Request(request), Some(part)) => self.request(request, part),
+                (Rel::Join(spec), Some(part)) => {
+                    let (left, right) = (self.lower(&spec.left).await?, self.lower(&spec.right).await?);
+                    Ok(meter(join(spec, left, right, part.clone(), self.session())?, part, None))
+                }
+                (Rel::Stored(stored), _) => read(stored, &self.inputs[&stored.fragment], self.session()),
+                (Rel::Filter { input, predicates }, _) => {
+                    let sieves = Sieve::all(predicates, &[], &input.columns(), self.session())?;
+                    Ok(map(self.lower(input).await?, &rel.columns(), move |batch| Sieve::apply(&sieves, batch)))
+                }
+                (Rel::Project { input, columns }, _) => self.project(self.lower(input).await?, &input.columns(), columns),
+                (Rel::Union { inputs, columns }, _) => self.union(inputs, columns).await,
+                (Rel::Aggregate { input, groups, aggregates }, _) => {
+                    let named = |(column, expr): &(Col, Expr)| expr.clone().alias(column.name());
+                    let below = Arc::new(bridge::hole(&input.columns())?);
+                    let aggregate = Aggregate::try_new(below, groups.iter().map(named).collect(), aggregates.iter().map(named).collect())?;
+                    self.delegate(LogicalPlan::Aggregate(aggregate), rel).await
+                }
+                (Rel::Sort { input, order, fetch }, _) => {
+                    let plan = LogicalPlanBuilder::from(bridge::hole(&input.columns())?).sort_with_limit(order.clone(), *fetch)?;
+                    self.delegate(plan.build()?, rel).await
+                }
+                (Rel::Limit { input, skip, fetch }, _) => {
+                    self.delegate(LogicalPlanBuilder::from(bridge::hole(&input.columns())?).limit(*skip, *fetch)?.build()?, rel).await
+                }
+                (Rel::Opaque(Opaque { plan, .. }), _) => self.delegate(plan.as_ref().clone(), rel).await,
+                (Rel::Scan(_) | Rel::Request(_) | Rel::Join(_), _) => internal_err!("a scan or a join was left out of the plan"),
+            }
+        }
+        .boxed()
+    }
+
+    fn request(&self, request: &Request, part: Part) -> Result<Vec<Batches>> {
+        let Context { sources, session, monitor } = &*self.context;
+        let context = ScanContext { part: part.clone(), session: Arc::clone(session), estimated_rows: request.estimated_rows };
+        let partitions = Arc::clone(&sources[request.table().source_id].0).scan(request.input.as_ref().clone(), context)?;
+        let stakes = Stakes { tables: tables(request).join(", "), exposure: self.exposures[&request.number], monitor: monitor.clone() };
+        Ok(meter(partitions, part, Some(stakes)))
+    }
+
+    fn project(&self, input: Vec<Batches>, below: &[Col], columns: &[(Col, Expr)]) -> Result<Vec<Batches>> {
+        let exprs: Vec<_> = columns.iter().map(|(_, expr)| compile(expr, below, self.session())).try_collect()?;
+        let columns = columns.iter().map(|(column, _)| column.clone()).collect_vec();
+        let schema = schema_of(&columns);
+        Ok(map(input, &columns, move |batch| {
+            let values = exprs.iter().map(|expr| expr.evaluate(&batch)?.into_array(batch.num_rows())).try_collect()?;
+            bridge::batch(&schema, values, batch.num_rows())
+        }))
+    }
+
+    /// Each partition takes whichever of its share of the inputs is ready.
+    async fn union(&self, inputs: &[Rel], columns: &[Col]) -> Result<Vec<Batches>> {
+        let mut shares = (0..self.session().config().target_partitions()).map(|_| vec![]).collect_vec();
+        let mut turns = (0..shares.len()).cycle();
+        for input in inputs {
+            for (partition, turn) in self.lower(input).await?.into_iter().zip(&mut turns) {
+                shares[turn].push(partition);
+            }
+        }
+        let schema = schema_of(columns);
+        let merged = |share| Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), stream::select_all(share))) as Batches;
+        Ok(shares.into_iter().map(|share| bridge::relabel(merged(share), Arc::clone(&schema))).collect())
+    }
+
+    /// Has DataFusion run `plan`, whose holes are the inputs of `rel`.
+    async fn delegate(&self, plan: LogicalPlan, rel: &Rel) -> Result<Vec<Batches>> {
+        let mut inputs = vec![];
+        for input in rel.inputs() {
+            inputs.push(match (rel, input) {
+                (Rel::Opaque(Opaque { rereads: true, .. }), _) => self.rereadable(input)?,
+                // These keep batches, and count each one's string buffers in full.
+                (Rel::Opaque(_) | Rel::Sort { fetch: None, .. }, _) => Input::once(map(self.lower(input).await?, &input.columns(), compact)),
+                _ => Input::once(self.lower(input).await?),
+            });
+        }
+        bridge::run(plan, inputs, schema_of(&rel.columns()), self.session()).await
+    }
+
+    fn rereadable(&self, input: &Rel) -> Result<Input> {
+        let Rel::Stored(stored) = input.clone() else { return internal_err!("an input that is read again was not stored") };
+        let (outcome, session) = (Arc::clone(&self.inputs[&stored.fragment]), Arc::clone(&self.context.session));
+        Ok(Input::repeatable(move || Ok(stream::select_all(read(&stored, &outcome, &session)?).boxed())))
+    }
+}
+
+fn read(stored: &Stored, outcome: &Outcome, session: &SessionState) -> Result<Vec<Batches>> {
+    let (columns, positions): (Vec<_>, Vec<_>) = stored.columns.iter().map(|(here, there)| (here.clone(), outcome.position(there))).unzip();
+    let (sieves, schema) = (Sieve::all(&[], &stored.keys, &columns, session)?, schema_of(&columns));
+    Ok(map(outcome.read(session), &columns, move |batch| {
+        let values = positions.iter().map(|at| Arc::clone(batch.column(*at))).collect();
+        Sieve::apply(&sieves, bridge::batch(&schema, values, batch.num_rows())?)
+    }))
+}
+
+fn tables(request: &Request) -> Vec<String> {
+    request.input.scans().map(|scan| scan.table.name.clone()).unique().collect()
+}
