@@ -3,9 +3,9 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr, cast, lit, when};
 use itertools::Itertools;
 use tukwila_algebra::{Col, JoinKind, Namer, Rel, schema_of};
@@ -64,7 +64,9 @@ impl Early<'_> {
             groups.iter_mut().chain(&mut aggregates).for_each(|(_, expr)| *expr = inline(expr.clone(), &columns));
             input = below;
         }
-        if groups.iter().chain(&aggregates).any(|(_, expr)| expr.is_volatile()) || !input.scans().any(|scan| self.knowledge.is_sendable(&Rel::Scan(scan.clone()))) {
+        if groups.iter().chain(&aggregates).any(|(_, expr)| expr.is_volatile())
+            || !input.scans().any(|scan| self.knowledge.is_sendable(&Rel::Scan(scan.clone())))
+        {
             return Ok(None);
         }
         match *input {
@@ -74,12 +76,23 @@ impl Early<'_> {
         }
     }
 
-    fn below_union(&mut self, inputs: Vec<Rel>, columns: &[Col], groups: Definitions, aggregates: Definitions) -> Result<Option<Rel>> {
-        let Some(split) = self.split(&aggregates, |_| true, columns)?.filter(|split| !split.keeps_inputs) else { return Ok(None) };
+    fn below_union(
+        &mut self,
+        inputs: Vec<Rel>,
+        columns: &[Col],
+        groups: Definitions,
+        aggregates: Definitions,
+    ) -> Result<Option<Rel>> {
+        let Some(split) = self.split(&aggregates, |_| true, columns)?.filter(|split| !split.keeps_inputs) else {
+            return Ok(None);
+        };
         let keys = groups.iter().map(|(column, expr)| (self.like(column), expr.clone())).collect_vec();
         let mut branch = |input: Rel| {
             let mut own = |definitions: &Definitions| {
-                definitions.iter().map(|(column, expr)| (self.like(column), in_branch(expr.clone(), columns, &input))).collect()
+                definitions
+                    .iter()
+                    .map(|(column, expr)| (self.like(column), in_branch(expr.clone(), columns, &input)))
+                    .collect()
             };
             Rel::Aggregate { groups: own(&keys), aggregates: own(&split.partial), input: Box::new(input) }
         };
@@ -98,10 +111,19 @@ impl Early<'_> {
             let input = descend(&mut joins, &path, |_| {}).clone();
             let own = input.columns();
             let is_own = |name: &str| own.iter().any(|column| column.name() == name);
-            let Some(split) = self.split(&aggregates, |expr| names(expr).into_iter().all(is_own), &own)? else { continue };
-            let mut needed: Vec<String> = groups.iter().chain(&split.total).flat_map(|(_, expr)| names(expr)).map(str::to_owned).collect();
-            descend(&mut joins, &path, |node| needed.extend(node.exprs().into_iter().flat_map(names).map(str::to_owned)));
-            let keys = own.iter().filter(|column| needed.iter().any(|name| name == column.name())).map(|column| (column.clone(), column.expr())).collect_vec();
+            let Some(split) = self.split(&aggregates, |expr| names(expr).into_iter().all(is_own), &own)? else {
+                continue;
+            };
+            let mut needed: Vec<String> =
+                groups.iter().chain(&split.total).flat_map(|(_, expr)| names(expr)).map(str::to_owned).collect();
+            descend(&mut joins, &path, |node| {
+                needed.extend(node.exprs().into_iter().flat_map(names).map(str::to_owned))
+            });
+            let keys = own
+                .iter()
+                .filter(|column| needed.iter().any(|name| name == column.name()))
+                .map(|column| (column.clone(), column.expr()))
+                .collect_vec();
             // With no groups it would give a row even for no input.
             if keys.is_empty() {
                 continue;
@@ -111,7 +133,11 @@ impl Early<'_> {
             let after = self.knowledge.estimate(&grouped);
             let gain = before.bytes() - after.bytes();
             let is_better = best.as_ref().is_none_or(|(most, ..)| gain > *most);
-            if after.rows < WORTHWHILE_SHARE * before.rows && gain > 0.0 && is_better && self.knowledge.is_sendable(&grouped) {
+            if after.rows < WORTHWHILE_SHARE * before.rows
+                && gain > 0.0
+                && is_better
+                && self.knowledge.is_sendable(&grouped)
+            {
                 best = Some((gain, path, grouped, split));
             }
         }
@@ -145,7 +171,12 @@ impl Early<'_> {
     }
 
     /// Splits each aggregate that `is_below`; the others must not care how often a row is repeated.
-    fn split(&mut self, aggregates: &Definitions, is_below: impl Fn(&Expr) -> bool, input: &[Col]) -> Result<Option<Split>> {
+    fn split(
+        &mut self,
+        aggregates: &Definitions,
+        is_below: impl Fn(&Expr) -> bool,
+        input: &[Col],
+    ) -> Result<Option<Split>> {
         let (sum, count) = (self.session.udaf("sum")?, self.session.udaf("count")?);
         let mut split = Split::default();
         for (column, expr) in aggregates {
@@ -204,7 +235,10 @@ struct Split {
 impl Split {
     fn finish(self, input: Rel, groups: Definitions) -> Rel {
         let columns = groups.iter().map(|(column, _)| (column.clone(), column.expr())).chain(self.results).collect();
-        Rel::Project { input: Box::new(Rel::Aggregate { input: Box::new(input), groups, aggregates: self.total }), columns }
+        Rel::Project {
+            input: Box::new(Rel::Aggregate { input: Box::new(input), groups, aggregates: self.total }),
+            columns,
+        }
     }
 }
 
@@ -230,17 +264,25 @@ fn type_of(expr: &Expr, input: &[Col]) -> Result<DataType> {
 /// Asks only for distinct rows on the right of a join that merely tests for a match.
 pub fn drop_repeated_keys(graph: &mut Graph, knowledge: &Knowledge) {
     for leaf in &mut graph.leaves {
-        let Some(attachment) = leaf.attachment.as_ref().filter(|attachment| !matches!(attachment.kind, JoinKind::Inner | JoinKind::Left | JoinKind::Full)) else {
+        let Some(attachment) = leaf
+            .attachment
+            .as_ref()
+            .filter(|attachment| !matches!(attachment.kind, JoinKind::Inner | JoinKind::Left | JoinKind::Full))
+        else {
             continue;
         };
-        let used = attachment.on.iter().map(|(_, right)| right).chain(&attachment.residual).flat_map(names).collect_vec();
+        let used =
+            attachment.on.iter().map(|(_, right)| right).chain(&attachment.residual).flat_map(names).collect_vec();
         let keys = leaf.rel.columns().into_iter().filter(|column| used.contains(&column.name())).collect_vec();
         if keys.is_empty() || !knowledge.is_sendable(&leaf.rel) {
             continue;
         }
         let groups = keys.iter().map(|column| (column.clone(), column.expr())).collect();
-        let distinct = Rel::Aggregate { input: Box::new(narrowed(leaf.rel.clone(), &keys)), groups, aggregates: vec![] };
-        if knowledge.estimate(&distinct).rows < WORTHWHILE_SHARE * knowledge.estimate(&leaf.rel).rows && knowledge.is_sendable(&distinct) {
+        let distinct =
+            Rel::Aggregate { input: Box::new(narrowed(leaf.rel.clone(), &keys)), groups, aggregates: vec![] };
+        if knowledge.estimate(&distinct).rows < WORTHWHILE_SHARE * knowledge.estimate(&leaf.rel).rows
+            && knowledge.is_sendable(&distinct)
+        {
             leaf.rel = distinct;
         }
     }

@@ -5,7 +5,9 @@ use tukwila_algebra::{JoinKind, Rel};
 /// Simplifies one node whose inputs may be empty.
 pub fn propagate(rel: &mut Rel) {
     let is_empty = match rel {
-        Rel::Filter { input, .. } | Rel::Project { input, .. } | Rel::Sort { input, .. } | Rel::Limit { input, .. } => input.is_empty(),
+        Rel::Filter { input, .. } | Rel::Project { input, .. } | Rel::Sort { input, .. } | Rel::Limit { input, .. } => {
+            input.is_empty()
+        }
         Rel::Aggregate { input, groups, .. } => input.is_empty() && !groups.is_empty(),
         Rel::Union { inputs, .. } => {
             inputs.retain(|input| !input.is_empty());

@@ -47,7 +47,9 @@ fn node(rel: &Rel, depth: usize, out: &mut String) {
             line
         }
         Rel::Scan(scan) => format!("table {}", scan.table.name),
-        Rel::Stored(stored) => format!("read {}{}", stored.fragment, conditions(" where ", stored.keys.iter().map(keys))),
+        Rel::Stored(stored) => {
+            format!("read {}{}", stored.fragment, conditions(" where ", stored.keys.iter().map(keys)))
+        }
         Rel::Filter { predicates, .. } => conditions("filter ", predicates.iter().map(expr)),
         Rel::Project { columns, .. } => format!("project {}", definitions(columns)),
         Rel::Join(join) => {
@@ -70,14 +72,22 @@ fn node(rel: &Rel, depth: usize, out: &mut String) {
             let on = conditions(" on ", on.chain(join.residual.iter().map(expr)));
             format!("join{} {kind}{on} ({build}, ~{:.0} rows)", join.number, join.estimated_rows.unwrap_or(0.0))
         }
-        Rel::Aggregate { groups, aggregates, .. } if aggregates.is_empty() => format!("distinct {}", definitions(groups)),
-        Rel::Aggregate { groups, aggregates, .. } if groups.is_empty() => format!("aggregate {}", definitions(aggregates)),
-        Rel::Aggregate { groups, aggregates, .. } => format!("aggregate {} by {}", definitions(aggregates), definitions(groups)),
+        Rel::Aggregate { groups, aggregates, .. } if aggregates.is_empty() => {
+            format!("distinct {}", definitions(groups))
+        }
+        Rel::Aggregate { groups, aggregates, .. } if groups.is_empty() => {
+            format!("aggregate {}", definitions(aggregates))
+        }
+        Rel::Aggregate { groups, aggregates, .. } => {
+            format!("aggregate {} by {}", definitions(aggregates), definitions(groups))
+        }
         Rel::Sort { order, fetch, .. } => {
             let order = order.iter().map(|key| expr(&key.expr) + if key.asc { "" } else { " desc" }).join(", ");
             format!("sort by {order}{}", fetch.map(|rows| format!(", first {rows}")).unwrap_or_default())
         }
-        Rel::Limit { skip, fetch, .. } => format!("limit {} offset {skip}", fetch.map_or("all".into(), |rows| rows.to_string())),
+        Rel::Limit { skip, fetch, .. } => {
+            format!("limit {} offset {skip}", fetch.map_or("all".into(), |rows| rows.to_string()))
+        }
         Rel::Union { .. } if rel.is_empty() => "no rows".into(),
         Rel::Union { .. } => "union all".into(),
         Rel::Opaque(opaque) => opaque.plan.display().to_string(),

@@ -45,7 +45,9 @@ impl Walk {
                 JoinKind::Left | JoinKind::Anti | JoinKind::NotIn | JoinKind::Mark(_) => (RowsMissing, InventedRows),
             },
             Rel::Aggregate { aggregates, .. } if !aggregates.is_empty() => (WrongValues, WrongValues),
-            Rel::Limit { input, .. } if input.nodes().any(|node| matches!(node, Rel::Sort { .. })) => (WrongValues, WrongValues),
+            Rel::Limit { input, .. } if input.nodes().any(|node| matches!(node, Rel::Sort { .. })) => {
+                (WrongValues, WrongValues)
+            }
             Rel::Sort { fetch: Some(_), .. } => (WrongValues, WrongValues),
             // The joins inside a recursive query are hidden, and any of them may be an anti join.
             Rel::Opaque(opaque) if opaque.rereads => (InventedRows, InventedRows),

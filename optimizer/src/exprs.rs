@@ -37,7 +37,8 @@ fn visit<'a>(expr: &'a Expr, mut look: impl FnMut(&'a Expr)) {
 
 /// `expr` with each part for which there is a replacement replaced.
 pub fn replace(expr: Expr, replacement: impl Fn(&Expr) -> Option<Expr>) -> Expr {
-    let replaced = expr.transform_up(|expr| Ok(replacement(&expr).map_or_else(|| Transformed::no(expr), Transformed::yes)));
+    let replaced =
+        expr.transform_up(|expr| Ok(replacement(&expr).map_or_else(|| Transformed::no(expr), Transformed::yes)));
     replaced.expect("replacing does not fail").data
 }
 
@@ -47,7 +48,9 @@ pub fn replace_columns(expr: Expr, replacement: impl Fn(&str) -> Option<Expr>) -
 
 /// `expr` in terms of the input of the node that defines these columns.
 pub fn inline(expr: Expr, definitions: &[(Col, Expr)]) -> Expr {
-    replace_columns(expr, |name| definitions.iter().find(|(column, _)| column.name() == name).map(|(_, expr)| expr.clone()))
+    replace_columns(expr, |name| {
+        definitions.iter().find(|(column, _)| column.name() == name).map(|(_, expr)| expr.clone())
+    })
 }
 
 /// The column under any casts.
@@ -63,8 +66,12 @@ pub fn is_widened_column(expr: &Expr, columns: &[Col]) -> bool {
     let Expr::Cast(Cast { expr, field }) = expr else { return columns.iter().any(|column| column.is(expr)) };
     let Some(from) = columns.iter().find(|column| column.is(expr)).map(Col::data_type) else { return false };
     match (from, field.data_type()) {
-        (DataType::Decimal128(p, s), DataType::Decimal128(wider, scale)) => scale >= s && *wider as i8 - scale >= *p as i8 - s,
-        (from, DataType::Decimal128(precision, scale)) if from.is_integer() => *scale >= 0 && *precision as i8 - scale >= 20,
+        (DataType::Decimal128(p, s), DataType::Decimal128(wider, scale)) => {
+            scale >= s && *wider as i8 - scale >= *p as i8 - s
+        }
+        (from, DataType::Decimal128(precision, scale)) if from.is_integer() => {
+            *scale >= 0 && *precision as i8 - scale >= 20
+        }
         (from, to) if from.is_integer() && to.is_signed_integer() => from.primitive_width() < to.primitive_width(),
         (from, to) => from.is_string() && to.is_string(),
     }

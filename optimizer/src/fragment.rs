@@ -36,7 +36,17 @@ pub enum Role {
 
 impl Fragment {
     pub(crate) fn new(id: FragmentId, root: Rel, role: Role) -> Self {
-        Self { id, root, role, estimated_rows: 1.0, followed: false, rival: None, was_chosen: false, provisional: false, rules: vec![] }
+        Self {
+            id,
+            root,
+            role,
+            estimated_rows: 1.0,
+            followed: false,
+            rival: None,
+            was_chosen: false,
+            provisional: false,
+            rules: vec![],
+        }
     }
 
     /// The fragments whose rows it reads.
@@ -72,7 +82,11 @@ impl Fragment {
     /// Whether the order of its rows means something.
     pub fn is_ordered(&self) -> bool {
         let mut node = &self.root;
-        while let Rel::Project { input, .. } | Rel::Filter { input, .. } | Rel::Limit { input, .. } | Rel::Request(Request { input, .. }) = node {
+        while let Rel::Project { input, .. }
+        | Rel::Filter { input, .. }
+        | Rel::Limit { input, .. }
+        | Rel::Request(Request { input, .. }) = node
+        {
             node = input;
         }
         matches!(node, Rel::Sort { .. })

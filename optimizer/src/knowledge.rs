@@ -27,8 +27,12 @@ pub enum Progress {
     Planned,
     Running,
     /// Running, but a rule has asked for other work to go first.
-    Stalled { age: Duration },
-    Closed { rows: usize },
+    Stalled {
+        age: Duration,
+    },
+    Closed {
+        rows: usize,
+    },
 }
 
 /// Before anything has run.
@@ -78,10 +82,14 @@ impl Knowledge {
         let cost = self.cost(root, &estimate);
         let givers = root.nodes().flat_map(Rel::keys).map(|keys| keys.from).collect::<Vec<_>>();
         let is_held_up = reads(root).chain(givers.iter().copied()).any(|input| self.result(input).is_held_up);
-        let ready = (givers.iter().map(|giver| self.result(*giver).ready).fold(0.0, f64::max) + cost.fetch(&[])).max(cost.background);
+        let ready = (givers.iter().map(|giver| self.result(*giver).ready).fold(0.0, f64::max) + cost.fetch(&[]))
+            .max(cost.background);
         estimate.store(id);
         let (rows, signature, private) = (estimate.rows, self.signature(root), self.private(root));
-        self.results.insert(id, Expected { estimate, progress: Progress::Planned, ready, is_held_up, signature, private, counted: vec![] });
+        self.results.insert(
+            id,
+            Expected { estimate, progress: Progress::Planned, ready, is_held_up, signature, private, counted: vec![] },
+        );
         rows
     }
 
@@ -138,7 +146,8 @@ impl Knowledge {
 
     /// The sources with `share_keys = false` that the rows of `rel` tell of.
     pub fn private(&self, rel: &Rel) -> BTreeSet<usize> {
-        let mut private: BTreeSet<usize> = rel.scans().filter(|scan| !scan.table.share_keys).map(|scan| scan.table.source_id).collect();
+        let mut private: BTreeSet<usize> =
+            rel.scans().filter(|scan| !scan.table.share_keys).map(|scan| scan.table.source_id).collect();
         let keys = rel.nodes().flat_map(Rel::keys).map(|keys| keys.from);
         let scalars = rel.nodes().flat_map(Rel::exprs).flat_map(scalars_in);
         for fragment in reads(rel).chain(keys).chain(scalars) {

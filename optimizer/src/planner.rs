@@ -108,7 +108,8 @@ impl Planner<'_> {
 
         let knowledge = &self.kept.knowledge;
         let is_stalled = |rel: &Rel| reads(rel).any(|id| knowledge.result(id).is_held_up);
-        let stalled = graph.leaves.iter().positions(|leaf| is_stalled(&leaf.rel)).fold(0, |set: Set, leaf| set | 1 << leaf);
+        let stalled =
+            graph.leaves.iter().positions(|leaf| is_stalled(&leaf.rel)).fold(0, |set: Set, leaf| set | 1 << leaf);
         let tree = Search::new(&graph, knowledge, stalled).best(&mut self.kept.memo);
         Ok(self.join(&mut graph, tree, stalled, place).select(&output))
     }
@@ -121,7 +122,9 @@ impl Planner<'_> {
         for (at, step) in steps.iter().enumerate() {
             let slot = &mut graph.leaves[step.leaf].rel;
             if !step.is_given {
-                let giver = |keys: &Keys| stored_column(&results[keys.step], keys.column.name()).expect("a step that gives keys is cut");
+                let giver = |keys: &Keys| {
+                    stored_column(&results[keys.step], keys.column.name()).expect("a step that gives keys is cut")
+                };
                 let whole = slot.take();
                 let mut rel = whole.clone();
                 for keys in &step.keys {
@@ -129,7 +132,8 @@ impl Planner<'_> {
                     let filter = KeyFilter { expr: keys.target.expr(), from, column, set: None };
                     push_keys(&mut rel, &filter, &self.kept.knowledge.result(from).private);
                 }
-                let is_fetch = rel.scans().any(|scan| matches!(scan.table.source.reading(), Reading::Query | Reading::Pages));
+                let is_fetch =
+                    rel.scans().any(|scan| matches!(scan.table.source.reading(), Reading::Query | Reading::Pages));
                 let is_download = rel.scans().any(|scan| scan.table.source.link().is_some());
                 let is_small = step.estimate.rows < STREAMING_ROWS;
                 let is_cut = gives_keys(steps, at)
@@ -160,9 +164,12 @@ impl Planner<'_> {
     fn add_rival(&mut self, whole: Rel, most_keys: f64, (giver, column): (FragmentId, Col)) -> Result<()> {
         let keyed = self.fragments.len() - 1;
         let given = self.kept.knowledge.result(giver);
-        let is_new = |fragment: &Fragment| fragment.id == giver && fragment.role == Role::Step && fragment.rival.is_none();
+        let is_new =
+            |fragment: &Fragment| fragment.id == giver && fragment.role == Role::Step && fragment.rival.is_none();
         let planned = self.fragments.iter().position(is_new).filter(|_| given.progress == Progress::Planned);
-        let Some(planned) = planned.filter(|_| matches!(self.fragments[keyed].root, Rel::Request(_))) else { return Ok(()) };
+        let Some(planned) = planned.filter(|_| matches!(self.fragments[keyed].root, Rel::Request(_))) else {
+            return Ok(());
+        };
         let most_rows = most_keys * given.estimate.rows / given.estimate.columns[&column].distinct;
 
         let root = self.plan(whole, Place::default())?;
@@ -181,10 +188,16 @@ impl Planner<'_> {
     fn watch_fetches(&mut self, graph: &Graph, fetches: &[(usize, FragmentId)]) {
         for passage in graph.passages().iter().unique_by(|passage| (passage.from, passage.to)) {
             let Some((_, fetch)) = fetches.iter().find(|(leaf, _)| *leaf == passage.to) else { continue };
-            let Some((giver, _)) = stored_column(&graph.leaves[passage.from].rel, passage.column.name()) else { continue };
+            let Some((giver, _)) = stored_column(&graph.leaves[passage.from].rel, passage.column.name()) else {
+                continue;
+            };
             let guessed = self.kept.knowledge.result(*fetch).estimate.guessed;
             if let Some(fragment) = self.fragments.iter_mut().find(|fragment| fragment.id == *fetch) {
-                fragment.rules.push(rules::refetch_if_large(*fetch, if guessed { 0.0 } else { fragment.estimated_rows }, giver));
+                fragment.rules.push(rules::refetch_if_large(
+                    *fetch,
+                    if guessed { 0.0 } else { fragment.estimated_rows },
+                    giver,
+                ));
             }
         }
     }
@@ -214,7 +227,8 @@ impl Planner<'_> {
     /// The smaller side; or neither, where what arrives first should decide.
     fn build_side(&self, join: &Join, [left_rows, right_rows]: [f64; 2], place: Place) -> Option<Side> {
         // A semi or anti join keeps only keys of a right side, but whole rows of a left one.
-        let keeps_keys = join.residual.is_empty() && !matches!(join.kind, JoinKind::Inner | JoinKind::Left | JoinKind::Full);
+        let keeps_keys =
+            join.residual.is_empty() && !matches!(join.kind, JoinKind::Inner | JoinKind::Left | JoinKind::Full);
         let (side, built, probed) = if left_rows * (if keeps_keys { 4.0 } else { 1.0 }) < right_rows {
             (Side::Left, &join.left, &join.right)
         } else {
@@ -222,7 +236,8 @@ impl Planner<'_> {
         };
         let knowledge = &self.kept.knowledge;
         let is_arriving = |rel: &Rel| {
-            rel.scans().any(|scan| scan.table.source.link().is_some()) || reads(rel).any(|id| knowledge.result(id).ready > 0.0)
+            rel.scans().any(|scan| scan.table.source.link().is_some())
+                || reads(rel).any(|id| knowledge.result(id).ready > 0.0)
         };
         let is_doubtful = || knowledge.estimate(built).guessed || knowledge.estimate(probed).guessed;
         (!(is_arriving(built) && (place.first_rows || is_doubtful()))).then_some(side)

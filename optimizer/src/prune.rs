@@ -22,7 +22,10 @@ pub fn prune(fragments: &mut [Fragment], fixed: impl Fn(FragmentId) -> bool) {
                 wanted.entry(keys.from).or_default().insert(keys.column.clone());
             }
             if let Rel::Stored(stored) = node {
-                wanted.entry(stored.fragment).or_default().extend(stored.columns.iter().map(|(_, there)| there.clone()));
+                wanted
+                    .entry(stored.fragment)
+                    .or_default()
+                    .extend(stored.columns.iter().map(|(_, there)| there.clone()));
             }
         }
     }

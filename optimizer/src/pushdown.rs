@@ -32,7 +32,8 @@ pub fn request(rel: Rel) -> Rel {
 
 /// Whether values from these private sources may go into a scan of `table`. A file's are applied on this machine.
 pub fn may_see(table: &Table, private: &BTreeSet<usize>) -> bool {
-    matches!(table.source.reading(), Reading::Columns | Reading::Whole) || private.iter().all(|source| *source == table.source_id)
+    matches!(table.source.reading(), Reading::Columns | Reading::Whole)
+        || private.iter().all(|source| *source == table.source_id)
 }
 
 impl Knowledge {
@@ -63,7 +64,8 @@ impl Knowledge {
             return request(Rel::Scan(scan));
         }
         let filters = std::mem::take(&mut scan.filters);
-        let alone = |filter: &Expr| self.accepts(&table, &Rel::Scan(Scan { filters: vec![filter.clone()], ..scan.clone() }));
+        let alone =
+            |filter: &Expr| self.accepts(&table, &Rel::Scan(Scan { filters: vec![filter.clone()], ..scan.clone() }));
         let (sent, kept) = filters.into_iter().partition(alone);
         scan.filters = sent;
         scan.output = scan.reads.iter().map(|(column, _)| column.clone()).collect();
@@ -130,19 +132,26 @@ fn descend(rel: &Rel, expr: &Expr) -> Vec<Option<Expr>> {
         }
         Rel::Union { inputs, columns } => {
             let at = columns.iter().position(|column| cast_column(expr) == Some(column.name()));
-            let renamed = |input: &Rel| safe(replace_columns(expr.clone(), |_| Some(input.columns()[at?].expr())), input);
+            let renamed =
+                |input: &Rel| safe(replace_columns(expr.clone(), |_| Some(input.columns()[at?].expr())), input);
             inputs.iter().map(renamed).collect()
         }
         Rel::Join(join) => {
             let across = |from: usize, to: &Rel| {
                 let pairs = join.on.iter().map(|(left, right)| [left, right]);
-                let partner = pairs.into_iter().find(|pair| name(pair[from]).is_some() && name(pair[from]) == cast_column(expr))?[1 - from];
+                let partner = pairs
+                    .into_iter()
+                    .find(|pair| name(pair[from]).is_some() && name(pair[from]) == cast_column(expr))?[1 - from];
                 safe(replace_columns(expr.clone(), |_| Some(partner.clone())), to)
             };
             let (left, right) = (safe(expr.clone(), &join.left), safe(expr.clone(), &join.right));
             match join.kind {
-                JoinKind::Inner => vec![left.or_else(|| across(1, &join.left)), right.or_else(|| across(0, &join.right))],
-                JoinKind::Left | JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => vec![left, across(0, &join.right)],
+                JoinKind::Inner => {
+                    vec![left.or_else(|| across(1, &join.left)), right.or_else(|| across(0, &join.right))]
+                }
+                JoinKind::Left | JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => {
+                    vec![left, across(0, &join.right)]
+                }
                 JoinKind::NotIn => vec![left],
                 JoinKind::Full => vec![],
             }

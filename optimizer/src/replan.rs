@@ -88,7 +88,8 @@ impl Optimizer {
     pub fn drop_needless(&mut self, facts: &dyn Facts) {
         let mut needed: HashSet<FragmentId> = self.fragments.last().map(|output| output.id).into_iter().collect();
         for fragment in self.fragments.iter().rev() {
-            let is_needed = needed.contains(&fragment.id) || fragment.rival.is_some_and(|rival| needed.contains(&rival));
+            let is_needed =
+                needed.contains(&fragment.id) || fragment.rival.is_some_and(|rival| needed.contains(&rival));
             if is_needed {
                 needed.insert(fragment.id);
                 if !matches!(facts.progress(fragment.id), Progress::Closed { .. }) {
@@ -118,14 +119,20 @@ impl Optimizer {
     /// Learns from a fragment that is being stopped, given the rows so far of its joins and scans by name.
     pub fn learn(&mut self, stopped: FragmentId, rows_of: impl Fn(&str) -> usize) {
         let knowledge = &mut self.kept.knowledge;
-        for node in self.fragments.iter().filter(|fragment| fragment.id == stopped).flat_map(|fragment| fragment.root.nodes()) {
+        for node in
+            self.fragments.iter().filter(|fragment| fragment.id == stopped).flat_map(|fragment| fragment.root.nodes())
+        {
             let Some((name, estimated)) = node.part() else { continue };
             let rows = rows_of(&name) as f64;
             if rows <= 2.0 * estimated && !(matches!(node, Rel::Request(_)) && knowledge.estimate(node).guessed) {
                 continue;
             }
             if let Rel::Request(request) = node {
-                let largest = request.input.scans().map(|scan| (knowledge.table(scan).rows, &scan.table)).max_by(|one, other| one.0.total_cmp(&other.0));
+                let largest = request
+                    .input
+                    .scans()
+                    .map(|scan| (knowledge.table(scan).rows, &scan.table))
+                    .max_by(|one, other| one.0.total_cmp(&other.0));
                 let factor = (STOPPED_EARLY * rows / estimated).max(1.0);
                 knowledge.least_rows.extend(largest.map(|(rows, table)| (Arc::as_ptr(table).addr(), rows * factor)));
             } else {
@@ -143,18 +150,21 @@ impl Optimizer {
                 fragment.root.edit(&mut |node| {
                     if let Rel::Request(request) = node {
                         *scans += 1;
-                        (request.number, request.estimated_rows) = (*scans, Some(knowledge.estimate(&request.input).rows));
+                        (request.number, request.estimated_rows) =
+                            (*scans, Some(knowledge.estimate(&request.input).rows));
                     }
                     Ok(())
                 })?;
                 number_joins(&mut fragment.root, joins);
-                fragment.provisional = fragment.rival.is_none() && fragment.awaits().iter().any(|input| unsettled.contains(input));
+                fragment.provisional =
+                    fragment.rival.is_none() && fragment.awaits().iter().any(|input| unsettled.contains(input));
                 if self.adaptive != Adaptive::Off {
                     fragment.rules.extend(explosion_rules(fragment));
                 }
             }
             let is_closed = matches!(knowledge.result(fragment.id).progress, Progress::Closed { .. });
-            if !is_closed && (fragment.provisional || fragment.rules.contains(&rules::replan_when_closed(fragment.id))) {
+            if !is_closed && (fragment.provisional || fragment.rules.contains(&rules::replan_when_closed(fragment.id)))
+            {
                 unsettled.insert(fragment.id);
             }
         }
@@ -177,7 +187,8 @@ fn number_joins(rel: &mut Rel, last: &mut usize) {
 /// A rule for each join that feeds another: the last one gives as many rows in any order.
 fn explosion_rules(fragment: &Fragment) -> Vec<String> {
     let joins = fragment.root.nodes().filter(|node| matches!(node, Rel::Join(_)));
-    let feeding = joins.flat_map(Rel::inputs).filter_map(|input| if let Rel::Join(join) = input { Some(join) } else { None });
+    let feeding =
+        joins.flat_map(Rel::inputs).filter_map(|input| if let Rel::Join(join) = input { Some(join) } else { None });
     let whole = match &fragment.root {
         Rel::Join(join) if fragment.role == Role::Step => Some(join),
         _ => None,
@@ -187,7 +198,12 @@ fn explosion_rules(fragment: &Fragment) -> Vec<String> {
 }
 
 /// Takes back the last plan's choices in `root`, and puts in what is now known to be empty.
-fn undo(root: &mut Rel, undone: &mut HashMap<FragmentId, Rel>, renamed: &HashMap<FragmentId, FragmentId>, facts: &dyn Facts) -> Result<()> {
+fn undo(
+    root: &mut Rel,
+    undone: &mut HashMap<FragmentId, Rel>,
+    renamed: &HashMap<FragmentId, FragmentId>,
+    facts: &dyn Facts,
+) -> Result<()> {
     root.edit(&mut |node| {
         rename(node, renamed);
         node.keys_mut().map(Vec::clear);
@@ -218,7 +234,11 @@ fn rename(node: &mut Rel, renamed: &HashMap<FragmentId, FragmentId>) {
     for expr in node.exprs_mut().into_iter().filter(|expr| !scalars_in(expr).is_empty()) {
         *expr = replace(expr.clone(), |expr| {
             let Expr::Placeholder(placeholder) = expr else { return None };
-            Some(renamed.get(&FragmentId::of_placeholder(placeholder)?)?.placeholder(placeholder.field.as_ref()?.data_type().clone()))
+            Some(
+                renamed
+                    .get(&FragmentId::of_placeholder(placeholder)?)?
+                    .placeholder(placeholder.field.as_ref()?.data_type().clone()),
+            )
         });
     }
 }
@@ -228,10 +248,13 @@ impl Planner<'_> {
     /// good. So if there are several, each that a join or the client could pause goes into a buffer.
     fn drain_shared_connections(&mut self, started: &HashSet<FragmentId>) {
         let requests = self.fragments.iter().flat_map(Fragment::requests).map(|request| request.table());
-        let counts = requests.filter(|table| table.source.reading() == Reading::Query).counts_by(|table| table.source_id);
+        let counts =
+            requests.filter(|table| table.source.reading() == Reading::Query).counts_by(|table| table.source_id);
         for mut fragment in std::mem::take(&mut self.fragments) {
             if !started.contains(&fragment.id) {
-                self.drain(&mut fragment.root, fragment.role == Role::Output, &|source| counts.get(&source).is_some_and(|count| *count > 1));
+                self.drain(&mut fragment.root, fragment.role == Role::Output, &|source| {
+                    counts.get(&source).is_some_and(|count| *count > 1)
+                });
             }
             self.fragments.push(fragment);
         }

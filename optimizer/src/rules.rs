@@ -8,7 +8,9 @@ const LARGE_FETCH_ROWS: f64 = 50_000.0;
 const LARGE_JOIN_ROWS: f64 = 1e6;
 
 pub fn replan_if_surprised(fragment: FragmentId) -> String {
-    format!("when closed({fragment}) if card({fragment}) > 2 * est_card({fragment}) or card({fragment}) < est_card({fragment}) / 2 then replan")
+    format!(
+        "when closed({fragment}) if card({fragment}) > 2 * est_card({fragment}) or card({fragment}) < est_card({fragment}) / 2 then replan"
+    )
 }
 
 /// For a partial plan.
@@ -23,7 +25,8 @@ pub fn replan_if_empty(fragment: FragmentId) -> String {
 /// The two rules of a contingent plan: a keyed fetch if `giver` closes small, and else a whole one.
 pub fn choose(giver: FragmentId, most_rows: f64, keyed: FragmentId, whole: FragmentId) -> [String; 2] {
     let rows = most_rows.clamp(1.0, 1e15) as u64;
-    [("<=", keyed), (">", whole)].map(|(test, chosen)| format!("when closed({giver}) if card({giver}) {test} {rows} then activate({chosen})"))
+    [("<=", keyed), (">", whole)]
+        .map(|(test, chosen)| format!("when closed({giver}) if card({giver}) {test} {rows} then activate({chosen})"))
 }
 
 /// Stops a fetch that proves far larger than expected, and than a neighbour whose keys it could have waited for.

@@ -21,7 +21,9 @@ pub async fn bind(root: &mut Rel, inputs: &HashMap<FragmentId, Arc<Outcome>>) ->
         }
     }
     let value = |expr: &Expr| match expr {
-        Expr::Placeholder(placeholder) => Some(Expr::Literal(values.get(&FragmentId::of_placeholder(placeholder)?)?.clone(), None)),
+        Expr::Placeholder(placeholder) => {
+            Some(Expr::Literal(values.get(&FragmentId::of_placeholder(placeholder)?)?.clone(), None))
+        }
         // A source prunes, or uses an index, only by a bare constant.
         Expr::Cast(cast) => Some(Expr::Literal(cast.expr.as_literal()?.cast_to(cast.field.data_type()).ok()?, None)),
         _ => None,

@@ -31,12 +31,15 @@ impl Input {
     pub fn once(partitions: Vec<Batches>) -> Self {
         let once = |batches: Batches| {
             let unread = Mutex::new(Some(batches.boxed()));
-            Arc::new(move || unread.lock().take().ok_or_else(|| internal_datafusion_err!("a stream was read twice"))) as Open
+            Arc::new(move || unread.lock().take().ok_or_else(|| internal_datafusion_err!("a stream was read twice")))
+                as Open
         };
         Self(partitions.into_iter().map(once).collect())
     }
 
-    pub fn repeatable(open: impl Fn() -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync + 'static) -> Self {
+    pub fn repeatable(
+        open: impl Fn() -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync + 'static,
+    ) -> Self {
         Self(vec![Arc::new(open)])
     }
 }
@@ -47,13 +50,22 @@ pub fn hole(columns: &[Col]) -> Result<LogicalPlan> {
 }
 
 /// Runs `plan` as it is, with no logical optimization.
-pub async fn run(plan: LogicalPlan, inputs: Vec<Input>, schema: SchemaRef, session: &SessionState) -> Result<Vec<Batches>> {
+pub async fn run(
+    plan: LogicalPlan,
+    inputs: Vec<Input>,
+    schema: SchemaRef,
+    session: &SessionState,
+) -> Result<Vec<Batches>> {
     let filled = plan.transform_up_with_subqueries(|mut node| {
         if let LogicalPlan::TableScan(scan) = &mut node
             && let Some(Hole { input, schema }) = (scan.source.as_ref() as &dyn Any).downcast_ref()
         {
-            let partitions = inputs[*input].0.iter().map(|open| Arc::new(Partition { schema: Arc::clone(schema), open: Arc::clone(open) }) as _);
-            scan.source = provider_as_source(Arc::new(StreamingTable::try_new(Arc::clone(schema), partitions.collect())?));
+            let partitions = inputs[*input]
+                .0
+                .iter()
+                .map(|open| Arc::new(Partition { schema: Arc::clone(schema), open: Arc::clone(open) }) as _);
+            scan.source =
+                provider_as_source(Arc::new(StreamingTable::try_new(Arc::clone(schema), partitions.collect())?));
         }
         Ok(Transformed::yes(node))
     })?;
@@ -87,24 +99,36 @@ impl fmt::Debug for Partition {
 /// The same columns, by position, under another schema.
 pub fn relabel(batches: Batches, schema: SchemaRef) -> Batches {
     let own = Arc::clone(&schema);
-    let relabelled = batches.map(move |read| read.and_then(|read| batch(&own, read.columns().to_vec(), read.num_rows())));
+    let relabelled =
+        batches.map(move |read| read.and_then(|read| batch(&own, read.columns().to_vec(), read.num_rows())));
     Box::pin(RecordBatchStreamAdapter::new(schema, relabelled))
 }
 
 /// A batch of `schema`. The nested fields of a computed value may differ from the planned ones in their nullability.
 pub fn batch(schema: &SchemaRef, mut values: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    for (array, field) in values.iter_mut().zip(schema.fields()).filter(|(array, field)| array.data_type() != field.data_type()) {
+    for (array, field) in
+        values.iter_mut().zip(schema.fields()).filter(|(array, field)| array.data_type() != field.data_type())
+    {
         *array = cast_with_options(array, field.data_type(), &CastOptions { safe: false, ..CastOptions::default() })?;
     }
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), values, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        values,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }
 
 /// Applies `change` to each batch of each partition.
-pub fn map(partitions: Vec<Batches>, columns: &[Col], change: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static) -> Vec<Batches> {
+pub fn map(
+    partitions: Vec<Batches>,
+    columns: &[Col],
+    change: impl Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync + 'static,
+) -> Vec<Batches> {
     let (schema, change): (_, Arc<dyn Fn(_) -> _ + Send + Sync>) = (schema_of(columns), Arc::new(change));
     let changed = partitions.into_iter().map(|batches| {
         let change = Arc::clone(&change);
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), batches.map(move |batch| change(batch?)))) as Batches
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), batches.map(move |batch| change(batch?))))
+            as Batches
     });
     changed.collect_vec()
 }

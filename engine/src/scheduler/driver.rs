@@ -104,7 +104,12 @@ impl Driver {
     fn plan(&mut self, reason: &str) -> Result<()> {
         let began = Instant::now();
         self.optimizer.plan(&self.runs)?;
-        let new = self.optimizer.fragments().iter().filter(|fragment| !self.runs.parts.contains_key(&fragment.id)).collect_vec();
+        let new = self
+            .optimizer
+            .fragments()
+            .iter()
+            .filter(|fragment| !self.runs.parts.contains_key(&fragment.id))
+            .collect_vec();
         self.context.monitor.planned(reason, new.iter().join(""), began.elapsed());
         for fragment in &new {
             let part = self.context.monitor.query().child(Kind::Fragment, &fragment.id.to_string());
@@ -124,7 +129,10 @@ impl Driver {
     fn emit_rules(&self, fragment: &Fragment) -> Result<()> {
         if !fragment.rules.is_empty() {
             let rules = tukwila_rules::parse("the plan", &fragment.rules.join("\n"));
-            self.context.monitor.emit(rules.map_err(|mistakes| DataFusionError::Internal(mistakes.to_string()))?, &self.runs.parts[&fragment.id]);
+            self.context.monitor.emit(
+                rules.map_err(|mistakes| DataFusionError::Internal(mistakes.to_string()))?,
+                &self.runs.parts[&fragment.id],
+            );
         }
         Ok(())
     }
@@ -146,13 +154,15 @@ impl Driver {
             }
             let (id, part) = (fragment.id, self.runs.parts[&fragment.id].clone());
             part.open();
-            let inputs = fragment.inputs().filter_map(|input| Some((input, Arc::clone(self.runs.outcome(input)?)))).collect();
+            let inputs =
+                fragment.inputs().filter_map(|input| Some((input, Arc::clone(self.runs.outcome(input)?)))).collect();
             let lowering = Lowering::new(fragment, &part, inputs, &self.context, &self.optimizer);
             let sink = match fragment.role {
                 Role::Output => Sink::Client(Client::new(self.client.clone())),
                 _ => Sink::Store(Arc::new(Outcome::new(fragment, &self.context.session))),
             };
-            let (operators, work) = (lowering.operators().clone(), pump::run(fragment.root.clone(), lowering, sink.clone(), part));
+            let (operators, work) =
+                (lowering.operators().clone(), pump::run(fragment.root.clone(), lowering, sink.clone(), part));
             let task = self.tasks.spawn(async move { (id, work.await) });
             self.runs.started.insert(id, Run { task, sink, operators, since: tokio::time::Instant::now() });
         }
@@ -169,7 +179,9 @@ impl Driver {
             Err(error) if error.is_cancelled() => return Ok(false),
             ended => pump::joined(ended.map(Ok))?,
         };
-        let Some((run, part)) = self.runs.started.get(&fragment).zip(self.runs.parts.get(&fragment)) else { return Ok(false) };
+        let Some((run, part)) = self.runs.started.get(&fragment).zip(self.runs.parts.get(&fragment)) else {
+            return Ok(false);
+        };
         result.inspect_err(|error| part.fail(&error.message()))?;
         self.runs.states.set(fragment, Progress::Closed { rows: part.rows() });
         part.close();
@@ -177,7 +189,8 @@ impl Driver {
     }
 
     fn stuck(&self) -> Result<()> {
-        let inactive = self.optimizer.fragments().iter().filter(|fragment| fragment.rival.is_some()).map(|fragment| fragment.id);
+        let inactive =
+            self.optimizer.fragments().iter().filter(|fragment| fragment.rival.is_some()).map(|fragment| fragment.id);
         exec_err!("the query needs {}, which no rule has activated", inactive.format(" or "))
     }
 
@@ -187,23 +200,30 @@ impl Driver {
             match order {
                 Order::Replan { rule, fragments } => {
                     let named = fragments.iter().filter_map(|name| FragmentId::named(name)).collect_vec();
-                    let is_planned = |fragment: &FragmentId| self.find(*fragment).is_some() && self.runs.states.get(*fragment) == Progress::Planned;
+                    let is_planned = |fragment: &FragmentId| {
+                        self.find(*fragment).is_some() && self.runs.states.get(*fragment) == Progress::Planned
+                    };
                     if named.is_empty() || named.iter().any(is_planned) | self.stop(&named) {
                         reasons.push(rule);
                     }
                 }
                 Order::Reschedule { rule, stalled } => reasons.extend(self.work_around(stalled).then_some(rule)),
-                Order::Activate { fragment, .. } => FragmentId::named(fragment).map_or(Ok(()), |fragment| self.activate(fragment))?,
-                Order::Deactivate { rule, fragment } => match FragmentId::named(fragment).and_then(|fragment| self.find(fragment)) {
-                    Some(Fragment { rival: Some(rival), .. }) => self.activate(*rival)?,
-                    Some(needed) if !matches!(self.runs.states.get(needed.id), Progress::Closed { .. }) => {
-                        return exec_err!("the rule {rule} deactivated {fragment}, which the answer needs");
+                Order::Activate { fragment, .. } => {
+                    FragmentId::named(fragment).map_or(Ok(()), |fragment| self.activate(fragment))?
+                }
+                Order::Deactivate { rule, fragment } => {
+                    match FragmentId::named(fragment).and_then(|fragment| self.find(fragment)) {
+                        Some(Fragment { rival: Some(rival), .. }) => self.activate(*rival)?,
+                        Some(needed) if !matches!(self.runs.states.get(needed.id), Progress::Closed { .. }) => {
+                            return exec_err!("the rule {rule} deactivated {fragment}, which the answer needs");
+                        }
+                        _ => {}
                     }
-                    _ => {}
-                },
+                }
             }
         }
-        let is_left = self.optimizer.fragments().iter().any(|fragment| self.runs.states.get(fragment.id) == Progress::Planned);
+        let is_left =
+            self.optimizer.fragments().iter().any(|fragment| self.runs.states.get(fragment.id) == Progress::Planned);
         if reasons.is_empty() || !is_left { Ok(()) } else { self.plan(&reasons.into_iter().unique().join(", ")) }
     }
 
@@ -220,7 +240,13 @@ impl Driver {
 
     /// Stops running fragments with all that consumed them, unless one has fed the client. Says whether any stopped.
     fn stop(&mut self, fragments: &[FragmentId]) -> bool {
-        let stopped = self.runs.states.with_consumers(fragments, self.optimizer.fragments()).iter().map(|fragment| fragment.id).collect_vec();
+        let stopped = self
+            .runs
+            .states
+            .with_consumers(fragments, self.optimizer.fragments())
+            .iter()
+            .map(|fragment| fragment.id)
+            .collect_vec();
         if !stopped.iter().all(|fragment| self.runs.started[fragment].sink.withdraw()) {
             return false;
         }
@@ -236,8 +262,15 @@ impl Driver {
     /// there are any.
     fn work_around(&mut self, name: &str) -> bool {
         let plan = self.optimizer.fragments();
-        let is_from_there = |fragment: &&Fragment| fragment.root.scans().any(|scan| scan.table.name == name || scan.table.source.name() == name);
-        let stalled = plan.iter().filter(|fragment| self.runs.states.is_running(fragment.id)).filter(is_from_there).map(|fragment| fragment.id).collect_vec();
+        let is_from_there = |fragment: &&Fragment| {
+            fragment.root.scans().any(|scan| scan.table.name == name || scan.table.source.name() == name)
+        };
+        let stalled = plan
+            .iter()
+            .filter(|fragment| self.runs.states.is_running(fragment.id))
+            .filter(is_from_there)
+            .map(|fragment| fragment.id)
+            .collect_vec();
         for fragment in &stalled {
             self.runs.states.set(*fragment, Progress::Stalled { age: self.runs.started[fragment].since.elapsed() });
         }
@@ -246,7 +279,14 @@ impl Driver {
             fragment.root.nodes().filter(|node| matches!(node, Rel::Join(_))).count() > 1
                 && fragment.root.scans().all(|scan| scan.table.source.link().is_none())
         };
-        let stuck = self.runs.states.with_consumers(&stalled, plan).into_iter().filter(can_gain).map(|fragment| fragment.id).collect_vec();
+        let stuck = self
+            .runs
+            .states
+            .with_consumers(&stalled, plan)
+            .into_iter()
+            .filter(can_gain)
+            .map(|fragment| fragment.id)
+            .collect_vec();
         self.stop(&stuck);
         !stalled.is_empty()
     }

@@ -32,13 +32,26 @@ pub struct Lowering {
 }
 
 impl Lowering {
-    pub fn new(fragment: &Fragment, part: &Part, inputs: HashMap<FragmentId, Arc<Outcome>>, context: &Arc<Context>, optimizer: &Optimizer) -> Self {
+    pub fn new(
+        fragment: &Fragment,
+        part: &Part,
+        inputs: HashMap<FragmentId, Arc<Outcome>>,
+        context: &Arc<Context>,
+        optimizer: &Optimizer,
+    ) -> Self {
         let (mut operators, mut exposures) = (HashMap::default(), HashMap::default());
         for node in fragment.root.nodes() {
             let Some((name, estimate)) = node.part() else { continue };
             let operator = match node {
                 Rel::Request(request) => {
-                    exposures.extend(request.input.scans().map(|scan| optimizer.exposure(&scan.table)).max().map(|worst| (request.number, worst)));
+                    exposures.extend(
+                        request
+                            .input
+                            .scans()
+                            .map(|scan| optimizer.exposure(&scan.table))
+                            .max()
+                            .map(|worst| (request.number, worst)),
+                    );
                     part.scan(&name, &tables(request), &context.sources[request.table().source_id].1)
                 }
                 _ => part.child(Kind::Join, &name),
@@ -77,23 +90,36 @@ impl Lowering {
                     let sieves = Sieve::all(predicates, &[], &input.columns(), self.session())?;
                     Ok(map(self.lower(input).await?, &rel.columns(), move |batch| Sieve::apply(&sieves, batch)))
                 }
-                (Rel::Project { input, columns }, _) => self.project(self.lower(input).await?, &input.columns(), columns),
+                (Rel::Project { input, columns }, _) => {
+                    self.project(self.lower(input).await?, &input.columns(), columns)
+                }
                 (Rel::Union { inputs, columns }, _) => self.union(inputs, columns).await,
                 (Rel::Aggregate { input, groups, aggregates }, _) => {
                     let named = |(column, expr): &(Col, Expr)| expr.clone().alias(column.name());
                     let below = Arc::new(bridge::hole(&input.columns())?);
-                    let aggregate = Aggregate::try_new(below, groups.iter().map(named).collect(), aggregates.iter().map(named).collect())?;
+                    let aggregate = Aggregate::try_new(
+                        below,
+                        groups.iter().map(named).collect(),
+                        aggregates.iter().map(named).collect(),
+                    )?;
                     self.delegate(LogicalPlan::Aggregate(aggregate), rel).await
                 }
                 (Rel::Sort { input, order, fetch }, _) => {
-                    let plan = LogicalPlanBuilder::from(bridge::hole(&input.columns())?).sort_with_limit(order.clone(), *fetch)?;
+                    let plan = LogicalPlanBuilder::from(bridge::hole(&input.columns())?)
+                        .sort_with_limit(order.clone(), *fetch)?;
                     self.delegate(plan.build()?, rel).await
                 }
                 (Rel::Limit { input, skip, fetch }, _) => {
-                    self.delegate(LogicalPlanBuilder::from(bridge::hole(&input.columns())?).limit(*skip, *fetch)?.build()?, rel).await
+                    self.delegate(
+                        LogicalPlanBuilder::from(bridge::hole(&input.columns())?).limit(*skip, *fetch)?.build()?,
+                        rel,
+                    )
+                    .await
                 }
                 (Rel::Opaque(Opaque { plan, .. }), _) => self.delegate(plan.as_ref().clone(), rel).await,
-                (Rel::Scan(_) | Rel::Request(_) | Rel::Join(_), _) => internal_err!("a scan or a join was left out of the plan"),
+                (Rel::Scan(_) | Rel::Request(_) | Rel::Join(_), _) => {
+                    internal_err!("a scan or a join was left out of the plan")
+                }
             }
         }
         .boxed()
@@ -101,9 +127,15 @@ impl Lowering {
 
     fn request(&self, request: &Request, part: Part) -> Result<Vec<Batches>> {
         let Context { sources, session, monitor } = &*self.context;
-        let context = ScanContext { part: part.clone(), session: Arc::clone(session), estimated_rows: request.estimated_rows };
-        let partitions = Arc::clone(&sources[request.table().source_id].0).scan(request.input.as_ref().clone(), context)?;
-        let stakes = Stakes { tables: tables(request).join(", "), exposure: self.exposures[&request.number], monitor: monitor.clone() };
+        let context =
+            ScanContext { part: part.clone(), session: Arc::clone(session), estimated_rows: request.estimated_rows };
+        let partitions =
+            Arc::clone(&sources[request.table().source_id].0).scan(request.input.as_ref().clone(), context)?;
+        let stakes = Stakes {
+            tables: tables(request).join(", "),
+            exposure: self.exposures[&request.number],
+            monitor: monitor.clone(),
+        };
         Ok(meter(partitions, part, Some(stakes)))
     }
 
@@ -127,7 +159,8 @@ impl Lowering {
             }
         }
         let schema = schema_of(columns);
-        let merged = |share| Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), stream::select_all(share))) as Batches;
+        let merged =
+            |share| Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), stream::select_all(share))) as Batches;
         Ok(shares.into_iter().map(|share| bridge::relabel(merged(share), Arc::clone(&schema))).collect())
     }
 
@@ -138,7 +171,9 @@ impl Lowering {
             inputs.push(match (rel, input) {
                 (Rel::Opaque(Opaque { rereads: true, .. }), _) => self.rereadable(input)?,
                 // These keep batches, and count each one's string buffers in full.
-                (Rel::Opaque(_) | Rel::Sort { fetch: None, .. }, _) => Input::once(map(self.lower(input).await?, &input.columns(), compact)),
+                (Rel::Opaque(_) | Rel::Sort { fetch: None, .. }, _) => {
+                    Input::once(map(self.lower(input).await?, &input.columns(), compact))
+                }
                 _ => Input::once(self.lower(input).await?),
             });
         }
@@ -146,14 +181,17 @@ impl Lowering {
     }
 
     fn rereadable(&self, input: &Rel) -> Result<Input> {
-        let Rel::Stored(stored) = input.clone() else { return internal_err!("an input that is read again was not stored") };
+        let Rel::Stored(stored) = input.clone() else {
+            return internal_err!("an input that is read again was not stored");
+        };
         let (outcome, session) = (Arc::clone(&self.inputs[&stored.fragment]), Arc::clone(&self.context.session));
         Ok(Input::repeatable(move || Ok(stream::select_all(read(&stored, &outcome, &session)?).boxed())))
     }
 }
 
 fn read(stored: &Stored, outcome: &Outcome, session: &SessionState) -> Result<Vec<Batches>> {
-    let (columns, positions): (Vec<_>, Vec<_>) = stored.columns.iter().map(|(here, there)| (here.clone(), outcome.position(there))).unzip();
+    let (columns, positions): (Vec<_>, Vec<_>) =
+        stored.columns.iter().map(|(here, there)| (here.clone(), outcome.position(there))).unzip();
     let (sieves, schema) = (Sieve::all(&[], &stored.keys, &columns, session)?, schema_of(&columns));
     Ok(map(outcome.read(session), &columns, move |batch| {
         let values = positions.iter().map(|at| Arc::clone(batch.column(*at))).collect();

@@ -28,9 +28,13 @@ pub fn meter(partitions: Vec<Batches>, part: Part, stakes: Option<Stakes>) -> Ve
     let metered = partitions.into_iter().map(|batches| {
         let (schema, part) = (batches.schema(), operator.part.clone());
         let given_up = operator.stakes.as_ref().map(|_| async move { part.given_up().await }.boxed());
-        let mut partition = Partition { batches: Some(batches), operator: Arc::clone(&operator), given_up, awaited: None };
+        let mut partition =
+            Partition { batches: Some(batches), operator: Arc::clone(&operator), given_up, awaited: None };
         // Without a yield a scan that always has rows would keep its thread from cancellations and from sockets.
-        make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, stream::poll_fn(move |context| partition.poll(context)))))
+        make_cooperative(Box::pin(RecordBatchStreamAdapter::new(
+            schema,
+            stream::poll_fn(move |context| partition.poll(context)),
+        )))
     });
     metered.collect()
 }
@@ -51,7 +55,9 @@ impl Operator {
             Exposure::RowsMissing => "rows missing",
             Exposure::WrongValues => "values may be wrong",
             Exposure::InventedRows => {
-                return exec_err!("the rule {rule} gave up {tables}, and without the rest of it the answer would hold rows that it should not");
+                return exec_err!(
+                    "the rule {rule} gave up {tables}, and without the rest of it the answer would hold rows that it should not"
+                );
             }
         };
         if !self.is_labelled.swap(true, SeqCst) {

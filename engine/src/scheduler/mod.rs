@@ -67,13 +67,15 @@ impl Job {
         let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
         let optimizer = Optimizer::new(plan, &session, adaptive)?;
         let columns = optimizer.fragments().last().map(|output| output.root.columns()).unwrap_or_default();
-        let fields = names.into_iter().zip(columns).map(|(name, column)| Field::new(name, column.data_type().clone(), true));
+        let fields =
+            names.into_iter().zip(columns).map(|(name, column)| Field::new(name, column.data_type().clone(), true));
         let schema = Arc::new(Schema::new(fields.collect_vec()));
 
         let (client, mut batches) = mpsc::channel(BATCHES_AHEAD);
         let driver = SpawnedTask::spawn(Driver::new(optimizer, Context { sources, session, monitor }, client).run());
         // The channel closes when the driver ends, however it ends; only its result says whether the rows are whole.
-        let verdict = stream::once(async { pump::joined(driver.join().await) }).filter_map(async |end| end.err().map(Err));
+        let verdict =
+            stream::once(async { pump::joined(driver.join().await) }).filter_map(async |end| end.err().map(Err));
         let rows = stream::poll_fn(move |context| batches.poll_recv(context)).map(Ok).chain(verdict);
         Ok(bridge::relabel(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&schema), rows)), schema))
     }

@@ -67,7 +67,8 @@ impl Sink {
 
 pub async fn run(root: Rel, lowering: Lowering, sink: Sink, part: Part) -> Result<()> {
     let partitions = lowering.fragment(root).await?;
-    let mut tasks: JoinSet<_> = partitions.into_iter().map(|batches| sink.clone().take(batches, part.clone())).collect();
+    let mut tasks: JoinSet<_> =
+        partitions.into_iter().map(|batches| sink.clone().take(batches, part.clone())).collect();
     while let Some(ended) = tasks.join_next().await {
         joined(ended)?;
     }

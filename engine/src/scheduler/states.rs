@@ -28,7 +28,8 @@ impl States {
     pub fn start<'a>(&mut self, plan: &'a [Fragment]) -> Vec<&'a Fragment> {
         let mut started = vec![];
         for fragment in plan {
-            let can_follow = |input| self.is_running(input) && plan.iter().any(|other| other.id == input && other.followed);
+            let can_follow =
+                |input| self.is_running(input) && plan.iter().any(|other| other.id == input && other.followed);
             if self.get(fragment.id) == Progress::Planned
                 && fragment.rival.is_none()
                 && fragment.awaits().into_iter().all(|input| self.is_closed(input))
@@ -45,7 +46,8 @@ impl States {
     pub fn with_consumers<'a>(&self, first: &[FragmentId], plan: &'a [Fragment]) -> Vec<&'a Fragment> {
         let mut found: Vec<&Fragment> = vec![];
         for fragment in plan.iter().filter(|fragment| self.is_running(fragment.id)) {
-            if first.contains(&fragment.id) || fragment.reads().any(|input| found.iter().any(|other| other.id == input)) {
+            if first.contains(&fragment.id) || fragment.reads().any(|input| found.iter().any(|other| other.id == input))
+            {
                 found.push(fragment);
             }
         }

@@ -59,7 +59,8 @@ impl Cost {
 
     /// Seconds from asking to the last row.
     pub fn fetch(&self, shipments: &[Shipment]) -> f64 {
-        let look_up = |keys: &Shipment| keys.keys * self.look_up_key + self.search * keys.share * self.indexed_row_factor;
+        let look_up =
+            |keys: &Shipment| keys.keys * self.look_up_key + self.search * keys.share * self.indexed_row_factor;
         let search = shipments.iter().filter(|keys| keys.indexed).map(look_up).fold(self.search, f64::min);
         let sent: f64 = shipments.iter().map(|keys| keys.keys * self.send_key).sum();
         self.round_trip + sent + search + self.transfer * share(shipments)

@@ -63,14 +63,22 @@ impl Spread {
     /// The number of values that this column and `other` are drawn from: a pair of rows matches once in so many.
     pub fn universe(&self, other: &Spread) -> f64 {
         // A result knows its own count best; others hold what was expected of it.
-        let latest = |id, count: f64| [self, other].iter().find_map(|side| side.within.last().filter(|last| last.0 == id)).map_or(count, |last| last.1);
+        let latest = |id, count: f64| {
+            [self, other]
+                .iter()
+                .find_map(|side| side.within.last().filter(|last| last.0 == id))
+                .map_or(count, |last| last.1)
+        };
         let shared = self.within.iter().filter(|(id, _)| other.within.iter().any(|(known, _)| known == id));
         if let Some(least) = shared.map(|(id, count)| latest(*id, *count)).reduce(f64::min) {
             return least.max(self.distinct).max(other.distinct);
         }
         let (small, large) = if self.domain <= other.domain { (self, other) } else { (other, self) };
         // A bound that is not far above the other side's is likely a foreign key with repeats or gaps.
-        if !large.counted && large.domain <= 16.0 * small.domain && small.share_in(large).min(large.share_in(small)) > 0.8 {
+        if !large.counted
+            && large.domain <= 16.0 * small.domain
+            && small.share_in(large).min(large.share_in(small)) > 0.8
+        {
             return small.domain;
         }
         large.domain
@@ -137,13 +145,16 @@ impl Estimate {
         if let Some(spread) = self.spread(expr) {
             return spread.clone();
         }
-        let combinations: f64 = names(expr).iter().filter_map(|name| self.columns.get(*name)).map(|spread| spread.distinct).product();
+        let combinations: f64 =
+            names(expr).iter().filter_map(|name| self.columns.get(*name)).map(|spread| spread.distinct).product();
         Spread::unknown(column, combinations.min(self.rows))
     }
 
     fn only(mut self, columns: &[Col]) -> Self {
         let rows = self.rows;
-        let spread = |column: &Col| (column.clone(), self.columns.remove(column).unwrap_or_else(|| Spread::unknown(column, rows)));
+        let spread = |column: &Col| {
+            (column.clone(), self.columns.remove(column).unwrap_or_else(|| Spread::unknown(column, rows)))
+        };
         Self { columns: columns.iter().map(spread).collect(), rows, guessed: self.guessed }
     }
 }
@@ -154,19 +165,24 @@ impl Knowledge {
             Rel::Scan(scan) => self.reduced(self.filtered_table(scan), rel).only(&scan.output),
             Rel::Stored(stored) => {
                 let result = &self.result(stored.fragment).estimate;
-                let renamed = stored.columns.iter().filter_map(|(here, there)| Some((here.clone(), result.columns.get(there)?.clone())));
+                let renamed = stored
+                    .columns
+                    .iter()
+                    .filter_map(|(here, there)| Some((here.clone(), result.columns.get(there)?.clone())));
                 self.reduced(Estimate { rows: result.rows, guessed: result.guessed, columns: renamed.collect() }, rel)
             }
             Rel::Filter { input, predicates } => self.estimate(input).filter(predicates),
             Rel::Project { input, columns } => {
                 let input = self.estimate(input);
-                let columns = columns.iter().map(|(column, expr)| (column.clone(), input.of_expr(column, expr))).collect();
+                let columns =
+                    columns.iter().map(|(column, expr)| (column.clone(), input.of_expr(column, expr))).collect();
                 Estimate { columns, ..input }
             }
             Rel::Join(join) => joined(join, self.estimate(&join.left), self.estimate(&join.right)),
             Rel::Aggregate { input, groups, .. } => {
                 let input = self.estimate(input);
-                let columns: HashMap<_, _> = groups.iter().map(|(column, expr)| (column.clone(), input.of_expr(column, expr))).collect();
+                let columns: HashMap<_, _> =
+                    groups.iter().map(|(column, expr)| (column.clone(), input.of_expr(column, expr))).collect();
                 let rows = columns.values().map(|spread| spread.distinct).product::<f64>().min(input.rows);
                 Estimate { rows, guessed: input.guessed && !groups.is_empty(), columns }.only(&rel.columns())
             }
@@ -183,8 +199,10 @@ impl Knowledge {
                     for (column, own) in columns.iter().zip(input.columns()) {
                         let Some(own) = part.columns.remove(&own) else { continue };
                         let known = union.columns.entry(column.clone()).or_insert_with(|| own.clone());
-                        (known.distinct, known.domain) = (known.distinct.max(own.distinct), known.domain.max(own.domain));
-                        known.range = known.range.zip(own.range).map(|(one, other)| (one.0.min(other.0), one.1.max(other.1)));
+                        (known.distinct, known.domain) =
+                            (known.distinct.max(own.distinct), known.domain.max(own.domain));
+                        known.range =
+                            known.range.zip(own.range).map(|(one, other)| (one.0.min(other.0), one.1.max(other.1)));
                         known.within.retain(|result| own.within.contains(result));
                     }
                 }
@@ -209,7 +227,10 @@ impl Knowledge {
         let description = &scan.table.description;
         let seen = self.least_rows.get(&Arc::as_ptr(&scan.table).addr()).copied().unwrap_or(1.0);
         let rows = description.rows.unwrap_or(GUESSED_ROWS).max(seen);
-        let columns = scan.reads.iter().map(|(column, at)| (column.clone(), Spread::described(column, &description.columns[*at], rows)));
+        let columns = scan
+            .reads
+            .iter()
+            .map(|(column, at)| (column.clone(), Spread::described(column, &description.columns[*at], rows)));
         Estimate { rows, guessed: description.rows.is_none(), columns: columns.collect() }
     }
 
@@ -219,7 +240,9 @@ impl Knowledge {
 
     fn reduced(&self, mut estimate: Estimate, rel: &Rel) -> Estimate {
         for keys in rel.keys() {
-            if let Some((column, values)) = cast_column(&keys.expr).zip(self.result(keys.from).estimate.columns.get(&keys.column)) {
+            if let Some((column, values)) =
+                cast_column(&keys.expr).zip(self.result(keys.from).estimate.columns.get(&keys.column))
+            {
                 estimate.reduce(column, values);
             }
         }
@@ -250,7 +273,8 @@ pub fn joined_rows(kind: &JoinKind, left_rows: f64, matches: f64, matched: f64) 
 /// How many rows of `right` match one of `left` on these keys, and what share of `left` has any match.
 pub fn matching(on: &[(Expr, Expr)], left: &Estimate, right: &Estimate) -> (f64, f64) {
     let pairs = on.iter().map(|(one, other)| left.spread(one).zip(right.spread(other)));
-    let universes: Vec<f64> = pairs.clone().map(|pair| pair.map_or(left.rows.max(right.rows), |(one, other)| one.universe(other))).collect();
+    let universes: Vec<f64> =
+        pairs.clone().map(|pair| pair.map_or(left.rows.max(right.rows), |(one, other)| one.universe(other))).collect();
     let matches = right.rows / combined_universe(&universes, left.rows, right.rows);
     (matches, pairs.flatten().map(|(one, other)| one.share_among(other)).fold(matches.min(1.0), f64::min))
 }

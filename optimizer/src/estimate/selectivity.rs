@@ -18,9 +18,12 @@ impl Estimate {
             let share = self.selectivity(predicate);
             let mut columns = names(predicate);
             columns.dedup();
-            let before = if let [column] = columns[..] { self.columns.get(column).map(|spread| spread.distinct) } else { None };
+            let before =
+                if let [column] = columns[..] { self.columns.get(column).map(|spread| spread.distinct) } else { None };
             self.resize(self.rows * share);
-            if let Some((distinct, spread)) = before.and_then(|distinct| Some((distinct, self.columns.get_mut(columns[0])?))) {
+            if let Some((distinct, spread)) =
+                before.and_then(|distinct| Some((distinct, self.columns.get_mut(columns[0])?)))
+            {
                 spread.distinct = (distinct * share).clamp(1.0, self.rows);
                 // The two ends of a range are not independent: the second is judged on what the first left.
                 if let Some(((_, op, Some(value)), (low, high))) = comparison(predicate).zip(spread.range) {
@@ -38,7 +41,9 @@ impl Estimate {
     pub fn selectivity(&self, predicate: &Expr) -> f64 {
         let unless = |negated: bool, share: f64| if negated { 1.0 - share } else { share };
         let share = match predicate {
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => self.selectivity(left) * self.selectivity(right),
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
+                self.selectivity(left) * self.selectivity(right)
+            }
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
                 1.0 - (1.0 - self.selectivity(left)) * (1.0 - self.selectivity(right))
             }
@@ -50,7 +55,9 @@ impl Estimate {
                 }
                 _ => INEQUALITY,
             },
-            Expr::InList(list) => unless(list.negated, (equal(self.spread(&list.expr)) * list.list.len() as f64).min(0.9)),
+            Expr::InList(list) => {
+                unless(list.negated, (equal(self.spread(&list.expr)) * list.list.len() as f64).min(0.9))
+            }
             Expr::Like(like) => unless(like.negated, PATTERN),
             Expr::ScalarFunction(_) => PATTERN,
             Expr::Not(inner) => 1.0 - self.selectivity(inner),

@@ -13,10 +13,20 @@ impl Graph {
         let mut databases = self.leaves.iter().map(|leaf| database(&leaf.rel)).collect_vec();
         loop {
             // The smallest leaves first: their joins are the least likely to grow.
-            let together = |&(left, right): &(usize, usize)| databases[left].is_some() && databases[left] == databases[right];
-            let mut pairs = (0..self.leaves.len()).cartesian_product(0..self.leaves.len()).filter(together).filter(|&(left, right)| self.is_edge(left, right)).collect_vec();
-            pairs.sort_by_cached_key(|&(left, right)| knowledge.estimate(&self.leaves[left].rel).rows.min(knowledge.estimate(&self.leaves[right].rel).rows) as u64);
-            let Some((left, right, rel)) = pairs.into_iter().find_map(|(left, right)| Some((left, right, self.merged(left, right, knowledge)?))) else {
+            let together =
+                |&(left, right): &(usize, usize)| databases[left].is_some() && databases[left] == databases[right];
+            let mut pairs = (0..self.leaves.len())
+                .cartesian_product(0..self.leaves.len())
+                .filter(together)
+                .filter(|&(left, right)| self.is_edge(left, right))
+                .collect_vec();
+            pairs.sort_by_cached_key(|&(left, right)| {
+                knowledge.estimate(&self.leaves[left].rel).rows.min(knowledge.estimate(&self.leaves[right].rel).rows)
+                    as u64
+            });
+            let Some((left, right, rel)) =
+                pairs.into_iter().find_map(|(left, right)| Some((left, right, self.merged(left, right, knowledge)?)))
+            else {
                 return;
             };
             self.leaves[left].rel = rel;
@@ -55,7 +65,8 @@ impl Graph {
             attachment.needs = renumber_set(attachment.needs);
         }
         for class in &mut self.classes {
-            *class = class.drain(..).map(|(leaf, column)| (renumber(leaf), column)).unique_by(|(leaf, _)| *leaf).collect();
+            *class =
+                class.drain(..).map(|(leaf, column)| (renumber(leaf), column)).unique_by(|(leaf, _)| *leaf).collect();
         }
         self.classes.retain(|class| class.len() > 1);
     }

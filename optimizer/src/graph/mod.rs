@@ -82,7 +82,10 @@ impl Graph {
             Rel::Join(join) if !dissolves(&rel) => {
                 let Join { kind, left, right, on, residual, null_equal, .. } = *join;
                 graph.leaves.push(Leaf { rel: left, attachment: None });
-                graph.leaves.push(Leaf { rel: right, attachment: Some(Attachment { kind, on, residual, null_equal, needs: 1 }) });
+                graph.leaves.push(Leaf {
+                    rel: right,
+                    attachment: Some(Attachment { kind, on, residual, null_equal, needs: 1 }),
+                });
             }
             rel => graph.dissolve(rel, 0, &mut conditions),
         }
@@ -103,7 +106,10 @@ impl Graph {
                     self.dissolve(right, pending, conditions);
                     conditions.extend(on.into_iter().map(|(left, right)| left.eq(right)).chain(residual));
                 } else {
-                    self.leaves.push(Leaf { rel: right, attachment: Some(Attachment { kind, on, residual, null_equal, needs: 0 }) });
+                    self.leaves.push(Leaf {
+                        rel: right,
+                        attachment: Some(Attachment { kind, on, residual, null_equal, needs: 0 }),
+                    });
                 }
             }
             Rel::Filter { input, predicates } => {
@@ -132,8 +138,10 @@ impl Graph {
             }
         }
         for [(one_leaf, one), (other_leaf, other)] in equal {
-            let pair = [(one_leaf, self.hoist(one_leaf, one, namer)?), (other_leaf, self.hoist(other_leaf, other, namer)?)];
-            let (touched, apart): (Vec<_>, _) = self.classes.drain(..).partition(|class| pair.iter().any(|member| class.contains(member)));
+            let pair =
+                [(one_leaf, self.hoist(one_leaf, one, namer)?), (other_leaf, self.hoist(other_leaf, other, namer)?)];
+            let (touched, apart): (Vec<_>, _) =
+                self.classes.drain(..).partition(|class| pair.iter().any(|member| class.contains(member)));
             self.classes = apart;
             self.classes.push(touched.into_iter().flatten().chain(pair).unique().collect());
         }
@@ -252,7 +260,10 @@ impl Graph {
     /// The predicates that can be tested once these two are joined, and not before.
     fn predicates_between(&self, left: Set, right: Set) -> impl Iterator<Item = &Expr> {
         let is_done = move |set: Set, side: Set| set & !side == 0 && self.attachment(side).is_none();
-        let due = self.predicates.iter().filter(move |(_, set)| set & !(left | right) == 0 && !is_done(*set, left) && !is_done(*set, right));
+        let due = self
+            .predicates
+            .iter()
+            .filter(move |(_, set)| set & !(left | right) == 0 && !is_done(*set, left) && !is_done(*set, right));
         due.map(|(predicate, _)| predicate)
     }
 
@@ -262,15 +273,23 @@ impl Graph {
         if let Some(Attachment { kind, on, residual, null_equal, .. }) = self.attachment(right_set).cloned() {
             return (Join { null_equal, ..Join::new(kind, left, right, on, residual) }, due.collect());
         }
-        let key = |class: &[(usize, Col)], side: Set| class.iter().find(|(leaf, _)| side >> leaf & 1 == 1).map(|(_, column)| column.expr());
-        let mut on = self.classes.iter().filter_map(|class| key(class, left_set).zip(key(class, right_set))).collect_vec();
+        let key = |class: &[(usize, Col)], side: Set| {
+            class.iter().find(|(leaf, _)| side >> leaf & 1 == 1).map(|(_, column)| column.expr())
+        };
+        let mut on =
+            self.classes.iter().filter_map(|class| key(class, left_set).zip(key(class, right_set))).collect_vec();
         let mut residual = vec![];
         let (left_columns, right_columns) = (left.columns(), right.columns());
-        let within = |expr: &Expr, side: &[Col]| names(expr).iter().all(|name| side.iter().any(|column| column.name() == *name));
+        let within =
+            |expr: &Expr, side: &[Col]| names(expr).iter().all(|name| side.iter().any(|column| column.name() == *name));
         for predicate in due {
             match equality(&predicate) {
-                Some([one, other]) if within(one, &left_columns) && within(other, &right_columns) => on.push((one.clone(), other.clone())),
-                Some([one, other]) if within(other, &left_columns) && within(one, &right_columns) => on.push((other.clone(), one.clone())),
+                Some([one, other]) if within(one, &left_columns) && within(other, &right_columns) => {
+                    on.push((one.clone(), other.clone()))
+                }
+                Some([one, other]) if within(other, &left_columns) && within(one, &right_columns) => {
+                    on.push((other.clone(), one.clone()))
+                }
                 _ => residual.push(predicate),
             }
         }

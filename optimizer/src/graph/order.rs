@@ -82,7 +82,9 @@ impl<'a> Search<'a> {
             }
             classes.push(ranked);
         }
-        for ((one, other), universes) in pairs.into_iter().filter(|(_, universes)| universes.len() > 1).sorted_by_key(|(pair, _)| *pair) {
+        for ((one, other), universes) in
+            pairs.into_iter().filter(|(_, universes)| universes.len() > 1).sorted_by_key(|(pair, _)| *pair)
+        {
             let combined = combined_universe(&universes, rows[one], rows[other]);
             factors.push((1 << one | 1 << other, universes.iter().product::<f64>() / combined));
         }
@@ -97,7 +99,8 @@ impl<'a> Search<'a> {
             connect(if attachment.needs == 0 { graph.all() } else { attachment.needs | 1 << leaf });
             let (matches, matched) = matching(&attachment.on, &together(attachment.needs), &estimates[leaf]);
             let both = together(attachment.needs | 1 << leaf);
-            let matches = matches * attachment.residual.iter().map(|residual| both.selectivity(residual)).product::<f64>();
+            let matches =
+                matches * attachment.residual.iter().map(|residual| both.selectivity(residual)).product::<f64>();
             factors.push((1 << leaf, joined_rows(&attachment.kind, 1.0, matches, matched.min(matches)) / rows[leaf]));
         }
         rows.iter_mut().for_each(|rows| *rows = rows.max(1.0));
@@ -156,7 +159,10 @@ impl<'a> Search<'a> {
             } else if members(set as Set).all(|leaf| self.neighbours[leaf] as usize & set & !(1 << leaf) != 0) {
                 let mut rows = None;
                 let mut left = set;
-                while { left = (left - 1) & set; left != 0 } {
+                while {
+                    left = (left - 1) & set;
+                    left != 0
+                } {
                     let right = set ^ left;
                     let (Some(one), Some(other)) = (best[left], best[right]) else { continue };
                     if reach[left] & right != 0 && self.graph.can_join(left as Set, right as Set) {
@@ -167,7 +173,9 @@ impl<'a> Search<'a> {
                         }
                     }
                 }
-                memo.0.extend(best[set].map(|Best { cost, rows, left }| (keys[set], Best { cost, rows, left: keys[left] })));
+                memo.0.extend(
+                    best[set].map(|Best { cost, rows, left }| (keys[set], Best { cost, rows, left: keys[left] })),
+                );
             }
             sets.extend(best[set].map(|_| (keys[set], set)));
         }
@@ -180,32 +188,44 @@ impl<'a> Search<'a> {
 
     /// Changes whenever something is learnt about the leaf or about a join.
     fn key(&self, leaf: usize) -> u64 {
-        let universes = self.classes.iter().flatten().filter(|(member, _)| *member == leaf).flat_map(|(_, universes)| universes);
-        let facts = (self.signatures[leaf], self.rows[leaf].to_bits(), universes.sum::<f64>().to_bits(), self.stalled >> leaf & 1);
+        let universes =
+            self.classes.iter().flatten().filter(|(member, _)| *member == leaf).flat_map(|(_, universes)| universes);
+        let facts = (
+            self.signatures[leaf],
+            self.rows[leaf].to_bits(),
+            universes.sum::<f64>().to_bits(),
+            self.stalled >> leaf & 1,
+        );
         FixedState::default().hash_one((facts, self.knowledge.least_rows.len()))
     }
 
     fn tree(best: &[Option<Best<usize>>], set: usize) -> Option<Tree> {
         let Best { rows, left, .. } = best[set]?;
-        let sides = if left == 0 { None } else { Some(Box::new([Self::tree(best, left)?, Self::tree(best, set ^ left)?])) };
+        let sides =
+            if left == 0 { None } else { Some(Box::new([Self::tree(best, left)?, Self::tree(best, set ^ left)?])) };
         Some(Tree { set: set as Set, rows, sides })
     }
 
     /// Joins the two trees that give the fewest rows, again and again; unconnected ones only when there are no others.
     fn greedy(&self) -> Tree {
-        let mut trees = (0..self.rows.len()).map(|leaf| Tree { set: 1 << leaf, rows: self.rows[leaf], sides: None }).collect_vec();
+        let mut trees =
+            (0..self.rows.len()).map(|leaf| Tree { set: 1 << leaf, rows: self.rows[leaf], sides: None }).collect_vec();
         let mut known: HashMap<Set, f64> = HashMap::default();
         while trees.len() > 1 {
             let reach = trees.iter().map(|tree| self.reach(tree.set)).collect_vec();
             let pairs = (0..trees.len()).cartesian_product(0..trees.len());
-            let pairs = pairs.filter(|&(left, right)| left != right && self.graph.can_join(trees[left].set, trees[right].set));
-            let (connected, apart): (Vec<_>, Vec<_>) = pairs.partition(|&(left, right)| reach[left] & trees[right].set != 0);
+            let pairs =
+                pairs.filter(|&(left, right)| left != right && self.graph.can_join(trees[left].set, trees[right].set));
+            let (connected, apart): (Vec<_>, Vec<_>) =
+                pairs.partition(|&(left, right)| reach[left] & trees[right].set != 0);
             let costs = if connected.is_empty() { apart } else { connected }.into_iter().map(|(left, right)| {
                 let set = trees[left].set | trees[right].set;
                 let rows = *known.entry(set).or_insert_with(|| self.rows(set));
                 (self.cost(set, rows, 0.0, 0.0), rows, left, right)
             });
-            let (_, rows, left, right) = costs.min_by(|one, other| one.0.total_cmp(&other.0)).expect("the core can be joined, and then the rest");
+            let (_, rows, left, right) = costs
+                .min_by(|one, other| one.0.total_cmp(&other.0))
+                .expect("the core can be joined, and then the rest");
             let later = trees.swap_remove(left.max(right));
             let earlier = trees.swap_remove(left.min(right));
             let sides = if left < right { [earlier, later] } else { [later, earlier] };

@@ -60,7 +60,9 @@ pub fn schedule(graph: &Graph, knowledge: &Knowledge, goals: Goals) -> Vec<Step>
     scheduler.run(false);
     scheduler.reconsider();
     scheduler.run(true);
-    scheduler.retain(|steps, at| steps[at].is_given || gives_keys(steps, at) || !steps[..at].iter().any(|step| step.leaf == steps[at].leaf));
+    scheduler.retain(|steps, at| {
+        steps[at].is_given || gives_keys(steps, at) || !steps[..at].iter().any(|step| step.leaf == steps[at].leaf)
+    });
     scheduler.steps
 }
 
@@ -105,7 +107,10 @@ impl Scheduler {
             let entry = |passage: Passage| {
                 let mut targets = key_targets(rel, &passage.target.expr());
                 targets.retain(|target| target.is_none_or(|(table, _)| may_see(table, &private)));
-                let indexed = targets.iter().flatten().any(|(table, column)| column.indexed && table.source.reading() != Reading::Whole);
+                let indexed = targets
+                    .iter()
+                    .flatten()
+                    .any(|(table, column)| column.indexed && table.source.reading() != Reading::Whole);
                 let required = targets.iter().flatten().any(|(_, column)| column.required);
                 (!targets.is_empty()).then_some(Entry { passage, indexed: indexed || required, required })
             };
@@ -117,7 +122,14 @@ impl Scheduler {
                 && stored.keys.is_empty()
             {
                 is_closed = matches!(knowledge.result(stored.fragment).progress, Progress::Closed { .. });
-                steps.push(Step { leaf, keys: vec![], estimate: estimate.clone(), is_given: true, break_even: None, ready: cost.background });
+                steps.push(Step {
+                    leaf,
+                    keys: vec![],
+                    estimate: estimate.clone(),
+                    is_given: true,
+                    break_even: None,
+                    ready: cost.background,
+                });
             }
             inputs.push(Input { estimate, cost, entries, is_closed });
         }
@@ -137,9 +149,14 @@ impl Scheduler {
                 return;
             }
             for (leaf, choice) in choices.iter_mut().enumerate().filter(|(_, choice)| choice.is_none()) {
-                *choice = Some(if is_read[leaf] { self.reduction(leaf, &is_read) } else { Some(self.reading(leaf, patient)) });
+                *choice = Some(if is_read[leaf] {
+                    self.reduction(leaf, &is_read)
+                } else {
+                    Some(self.reading(leaf, patient))
+                });
             }
-            let scores = choices.iter().enumerate().filter_map(|(leaf, choice)| Some((leaf, choice.as_ref()?.as_ref()?.score)));
+            let scores =
+                choices.iter().enumerate().filter_map(|(leaf, choice)| Some((leaf, choice.as_ref()?.as_ref()?.score)));
             let (leaf, _) = scores.min_by(|one, other| one.1.total_cmp(&other.1)).expect("an unread leaf has a choice");
             self.add(leaf, choices[leaf].take().flatten().expect("it was the best"));
             for (input, choice) in self.inputs.iter().zip(&mut choices) {
@@ -158,7 +175,11 @@ impl Scheduler {
         for at in (0..self.steps.len()).rev() {
             if !keep(&self.steps, at) {
                 self.steps.remove(at);
-                self.steps.iter_mut().flat_map(|step| &mut step.keys).filter(|keys| keys.step > at).for_each(|keys| keys.step -= 1);
+                self.steps
+                    .iter_mut()
+                    .flat_map(|step| &mut step.keys)
+                    .filter(|keys| keys.step > at)
+                    .for_each(|keys| keys.step -= 1);
             }
         }
     }
@@ -166,7 +187,9 @@ impl Scheduler {
     fn add(&mut self, leaf: usize, Choice { ready, keys, .. }: Choice) {
         let (input, earlier) = (&self.inputs[leaf], self.latest(leaf));
         let break_even = match &keys[..] {
-            [only] if earlier.is_none() && input.cost.is_remote() && !only.is_required => Some(break_even(&input.cost, only.shipment)),
+            [only] if earlier.is_none() && input.cost.is_remote() && !only.is_required => {
+                Some(break_even(&input.cost, only.shipment))
+            }
             _ => None,
         };
         let mut estimate = earlier.map_or(&input.estimate, |step| &step.estimate).clone();
@@ -185,10 +208,20 @@ impl Scheduler {
             let Passage { from, column, target, .. } = &entry.passage;
             for (at, step) in self.steps.iter().enumerate().filter(|(_, step)| step.leaf == *from) {
                 let values = &step.estimate.columns[column];
-                let shipment = Shipment { keys: values.distinct, share: estimate.columns[target].share_among(values), indexed: entry.indexed };
+                let shipment = Shipment {
+                    keys: values.distinct,
+                    share: estimate.columns[target].share_among(values),
+                    indexed: entry.indexed,
+                };
                 let is_insurance = self.inputs[*from].is_closed && values.distinct <= FEW_KEYS && estimate.guessed;
                 if entry.required || is_insurance || (shipment.share < USEFUL_SHARE && step.estimate.rows < MOST_KEYS) {
-                    offers.push(Keys { step: at, column: column.clone(), target: target.clone(), is_required: entry.required, shipment });
+                    offers.push(Keys {
+                        step: at,
+                        column: column.clone(),
+                        target: target.clone(),
+                        is_required: entry.required,
+                        shipment,
+                    });
                 }
             }
         }
@@ -211,7 +244,8 @@ impl Scheduler {
             };
             let lacks = |entry: &Entry| entry.required && !keys.iter().any(|keys| keys.target == entry.passage.target);
             // A fetch counts twice: it delays this leaf, and takes the link and the source from others.
-            let score = if entries.iter().any(lacks) { f64::MAX } else { delay + 2.0 * fetch + cost.local * share(&shipments) };
+            let score =
+                if entries.iter().any(lacks) { f64::MAX } else { delay + 2.0 * fetch + cost.local * share(&shipments) };
             Choice { score, ready: (start + fetch).max(cost.background), keys }
         };
         let deadlines = offers.iter().map(|keys| self.steps[keys.step].ready).sorted_by(f64::total_cmp).dedup();
@@ -237,7 +271,11 @@ impl Scheduler {
     fn reduction(&self, leaf: usize, is_read: &[bool]) -> Option<Choice> {
         let step = self.latest(leaf).filter(|_| self.goals.ships_keys)?;
         let unread = self.inputs.iter().zip(is_read).filter(|(_, read)| !**read);
-        let wanted = unread.flat_map(|(input, _)| &input.entries).filter(|entry| entry.passage.from == leaf).map(|entry| &entry.passage.column).collect_vec();
+        let wanted = unread
+            .flat_map(|(input, _)| &input.entries)
+            .filter(|entry| entry.passage.from == leaf)
+            .map(|entry| &entry.passage.column)
+            .collect_vec();
         let mut keys = self.offers(leaf, &step.estimate);
         keys.retain(|keys| keys.shipment.share < 0.5 && wanted.iter().any(|column| **column != keys.target));
         let best = keys.into_iter().next().filter(|_| step.estimate.rows > 2.0)?;

@@ -36,7 +36,9 @@ fn condition(expr: Expr, conjunct: bool, schema: &DFSchema) -> Result<Expr> {
             Ok(Expr::BinaryExpr(BinaryExpr::new(side(left)?, op, side(right)?)))
         }
         Expr::InSubquery(test) if !test.negated => Ok(Expr::InSubquery(test)),
-        Expr::InSubquery(test) if conjunct && test.subquery.outer_ref_columns.is_empty() && test.expr.any_column_refs() => {
+        Expr::InSubquery(test)
+            if conjunct && test.subquery.outer_ref_columns.is_empty() && test.expr.any_column_refs() =>
+        {
             Ok(Expr::InSubquery(test))
         }
         expr => Ok(expr
@@ -63,7 +65,8 @@ fn three_valued(InSubquery { expr, subquery, negated }: InSubquery, schema: &DFS
     let value = Expr::Column(Column::new_unqualified(VALUE));
     let any = |test: Expr, outer_ref_columns: &[Expr]| -> Result<Expr> {
         let plan = Arc::new(values.clone().filter(test)?.build()?);
-        let subquery = Subquery { subquery: plan, outer_ref_columns: outer_ref_columns.to_vec(), spans: <_>::default() };
+        let subquery =
+            Subquery { subquery: plan, outer_ref_columns: outer_ref_columns.to_vec(), spans: <_>::default() };
         Ok(Expr::Exists(Exists::new(subquery, false)))
     };
     let found = any(value.clone().eq(outer.data), &outer_columns)?;

@@ -82,7 +82,8 @@ impl Sharing {
                     Some(body) => body,
                     None => {
                         let input = Arc::new(self.replace(alias.input.as_ref().clone())?);
-                        self.bodies.push(LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(input, alias.alias.clone())?));
+                        self.bodies
+                            .push(LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(input, alias.alias.clone())?));
                         *self.repeated[at].1.insert(self.bodies.len() - 1)
                     }
                 };
@@ -91,7 +92,11 @@ impl Sharing {
                 let scan = LogicalPlanBuilder::scan(TableReference::bare(format!("repeat {body}")), source, None)?;
                 return Ok(Transformed::new(scan.alias(alias.alias.clone())?.build()?, true, TreeNodeRecursion::Jump));
             }
-            let inside = if matches!(node, LogicalPlan::RecursiveQuery(_)) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue };
+            let inside = if matches!(node, LogicalPlan::RecursiveQuery(_)) {
+                TreeNodeRecursion::Jump
+            } else {
+                TreeNodeRecursion::Continue
+            };
             Ok(Transformed::new(node, false, inside))
         })?;
         Ok(replaced.data)
@@ -126,7 +131,9 @@ pub fn narrow(body: LogicalPlan, index: usize, readers: &[LogicalPlan]) -> Resul
 fn implied_by_each(readers: &[Vec<Expr>]) -> Vec<Expr> {
     let on = |filters: &[Expr], column: &Column| {
         let conjuncts = filters.iter().flat_map(split_conjunction);
-        conjunction(conjuncts.filter(|filter| cannot_fail(filter) && filter.column_refs().into_iter().eq([column])).cloned())
+        conjunction(
+            conjuncts.filter(|filter| cannot_fail(filter) && filter.column_refs().into_iter().eq([column])).cloned(),
+        )
     };
     let columns = readers.iter().take(1).flatten().flat_map(|filter| filter.column_refs()).sorted().dedup();
     columns

@@ -56,7 +56,8 @@ impl<'a> Translator<'a> {
         if columns.iter().all_unique() {
             return Ok(rel.select(&columns));
         }
-        let copies = columns.iter().map(|column| (self.namer.column(column.label(), column.data_type().clone()), column.expr()));
+        let copies =
+            columns.iter().map(|column| (self.namer.column(column.label(), column.data_type().clone()), column.expr()));
         Ok(Rel::Project { columns: copies.collect(), input: Box::new(rel) })
     }
 
@@ -119,8 +120,13 @@ impl<'a> Translator<'a> {
             Rel::Scan(Scan { table, reads, output, filters: vec![], keys: vec![], limit: None })
         } else {
             let (fragment, named) = &self.bodies[source_of::<Repeat>(scan)?.body];
-            let there = |column: &Col| Some((column.clone(), named.iter().find(|(name, _)| name == column.label())?.1.clone()));
-            Rel::Stored(Stored { fragment: *fragment, columns: columns.iter().map(there).collect::<Option<_>>()?, keys: vec![] })
+            let there =
+                |column: &Col| Some((column.clone(), named.iter().find(|(name, _)| name == column.label())?.1.clone()));
+            Rel::Stored(Stored {
+                fragment: *fragment,
+                columns: columns.iter().map(there).collect::<Option<_>>()?,
+                keys: vec![],
+            })
         };
         Some((rel, columns))
     }
@@ -208,11 +214,21 @@ impl<'a> Translator<'a> {
             Ok(Transformed::yes(match expr {
                 Expr::Alias(alias) => *alias.expr,
                 Expr::Column(column) => {
-                    let mut found = scope.iter().filter_map(|(schema, columns)| Some(&columns[schema.maybe_index_of_column(&column)?]));
-                    found.next().map_or_else(|| internal_err!("{column} is out of scope"), |column| Ok(column.expr()))?
+                    let mut found = scope
+                        .iter()
+                        .filter_map(|(schema, columns)| Some(&columns[schema.maybe_index_of_column(&column)?]));
+                    found
+                        .next()
+                        .map_or_else(|| internal_err!("{column} is out of scope"), |column| Ok(column.expr()))?
                 }
-                Expr::ScalarSubquery(subquery) if subquery.outer_ref_columns.is_empty() => self.scalar(subquery.subquery)?,
-                Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_) | Expr::OuterReferenceColumn(..) => {
+                Expr::ScalarSubquery(subquery) if subquery.outer_ref_columns.is_empty() => {
+                    self.scalar(subquery.subquery)?
+                }
+                Expr::ScalarSubquery(_)
+                | Expr::Exists(_)
+                | Expr::InSubquery(_)
+                | Expr::SetComparison(_)
+                | Expr::OuterReferenceColumn(..) => {
                     return not_impl_err!("this subquery cannot be turned into a join; write it as one: {expr}");
                 }
                 expr => expr,
