@@ -19,6 +19,7 @@ pub mod postgres;
 pub mod project;
 pub mod proxy;
 pub mod s3;
+pub mod terminal;
 mod tests;
 
 use std::sync::LazyLock;
@@ -30,6 +31,7 @@ pub use pgbouncer::PgBouncer;
 pub use postgres::Database;
 pub use project::{Outcome, Project};
 pub use proxy::{DeadEnd, Proxy};
+pub use terminal::Terminal;
 use tokio::runtime::Runtime;
 
 /// Runs the in-process servers.
