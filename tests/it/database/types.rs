@@ -129,6 +129,12 @@ fn a_bare_numeric_is_exact_in_either_order() {
 }
 
 #[test]
+fn a_bare_numeric_widens() {
+    let project = postgres("create view t as select 1.0 / 3 as v");
+    assert_eq!(project.query("select sum(v) from db.t").rows(), ["0.333333333333333333330000000000"]);
+}
+
+#[test]
 fn what_postgres_holds_beyond_a_type_is_refused_or_read_as_text() {
     let database = Database::with(
         "create table t as select timestamp 'infinity' as ts, '{{1},{2}}'::int[] as grid, 'NaN'::numeric(5,2) as d,

@@ -102,6 +102,8 @@ pub struct RemoteColumn {
     pub data_type: DataType,
     pub form: Form,
     pub nullable: bool,
+    /// It is a decimal whose scale the database does not fix.
+    pub is_guessed: bool,
     pub statistics: ColumnStatistics,
 }
 
@@ -127,6 +129,13 @@ impl RemoteTable {
 
 impl RemoteColumn {
     pub fn new(name: &str, (data_type, form): (DataType, Form), nullable: bool) -> Self {
-        Self { name: name.to_owned(), data_type, form, nullable, statistics: ColumnStatistics::default() }
+        Self {
+            name: name.to_owned(),
+            data_type,
+            form,
+            nullable,
+            is_guessed: false,
+            statistics: ColumnStatistics::default(),
+        }
     }
 }

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel};
 use tukwila_monitor::{Attempt, Collector, Fault};
 
-use super::driver::{Opened, RemoteTable};
+use super::driver::Opened;
 use super::history::{Finished, History, Objection, ScanId, Version};
 use super::ledger::Digest;
 use super::snapshot::Snapshot;
-use super::sql::{self, Form, Purpose};
+use super::sql::{self, Purpose};
 use super::{Database, for_collector, scan, statement};
 use crate::{Error, Relation, Result, ScanContext, Source};
 
@@ -36,7 +36,7 @@ impl Lease {
     pub async fn open(database: Database, relations: &[Relation], collector: Collector) -> Result<Self> {
         let unit = |attempt| {
             let database = &database;
-            async move { for_collector(take(database, relations, &attempt).await) }
+            async move { for_collector(Snapshot::take(database, relations, &attempt).await) }
         };
         let (snapshot, opened) = collector.run(unit).await??;
         let current = Current { snapshot, identity: opened.identity.clone(), version: Version::default() };
@@ -50,7 +50,7 @@ impl Lease {
         let moved = current.snapshot.copy != attempt.copy();
         if moved || current.snapshot.is_lost() {
             current.snapshot.lose();
-            let (snapshot, opened) = take(&self.database, &self.relations, attempt).await?;
+            let (snapshot, opened) = Snapshot::take(&self.database, &self.relations, attempt).await?;
             if !opened.tables.iter().zip(&self.opened.tables).all(|(new, old)| new.is_like(old)) {
                 return Err(self.restart("the connection was lost, and a table's columns have changed since"));
             }
@@ -94,24 +94,6 @@ impl Lease {
     fn restart(&self, cause: &str) -> Error {
         Error::Restart { name: self.name().to_owned(), cause: cause.to_owned() }
     }
-}
-
-/// Takes a snapshot, and gives the columns the types that the catalog declares.
-async fn take(database: &Database, relations: &[Relation], attempt: &Attempt) -> Result<(Arc<Snapshot>, Opened)> {
-    let (snapshot, mut opened) = Snapshot::take(database, relations, attempt).await?;
-    for (relation, RemoteTable { columns, .. }) in relations.iter().zip(&mut opened.tables) {
-        for (name, declared) in database.spec.columns.get(&relation.name).into_iter().flatten() {
-            let column = columns.iter_mut().find(|column| column.name == *name).ok_or_else(|| Error::Data {
-                place: format!("{}.{}", database.spec.name, relation.name),
-                cause: format!("the catalog declares a column {name}, which the table does not have"),
-            })?;
-            if column.data_type != *declared {
-                (column.data_type, column.form) = (declared.clone(), Form::Opaque);
-                (column.statistics.range, column.statistics.indexed) = (None, false);
-            }
-        }
-    }
-    Ok((snapshot, opened))
 }
 
 impl Abilities for Lease {

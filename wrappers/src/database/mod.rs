@@ -13,6 +13,7 @@ mod mysql;
 mod parse;
 mod pool;
 mod postgres;
+mod retype;
 mod scan;
 mod sink;
 mod snapshot;
@@ -32,6 +33,7 @@ use tukwila_monitor::{Attempt, Collector, Fault};
 use self::driver::Driver;
 use self::lease::Lease;
 use self::pool::Pool;
+use self::retype::Retyping;
 use crate::catalog::{DatabaseKind, DatabaseSpec};
 use crate::{Error, Relation, Result, Source, Wrapper};
 
@@ -42,6 +44,7 @@ pub struct Database {
     /// One for each copy.
     pools: Arc<[Arc<Pool>]>,
     admissions: Arc<Semaphore>,
+    retyping: Arc<Retyping>,
     /// Counts the statements that have neither ended nor been told to.
     running: TaskTracker,
 }
@@ -62,7 +65,13 @@ impl Database {
         });
         let running = TaskTracker::new();
         running.close();
-        Ok(Self { pools: pools.collect::<Result<_>>()?, spec: Arc::new(spec.clone()), admissions, running })
+        Ok(Self {
+            pools: pools.collect::<Result<_>>()?,
+            spec: Arc::new(spec.clone()),
+            admissions,
+            retyping: Arc::new(Retyping::new(spec.columns.clone())),
+            running,
+        })
     }
 
     async fn list_on(&self, attempt: Attempt) -> Result<Vec<Relation>> {

@@ -18,7 +18,7 @@ use super::lease::Lease;
 use super::ledger::Ledger;
 use super::sql::Purpose;
 use super::statement::{self, Statement};
-use crate::{Result, ScanContext};
+use crate::{Error, Result, ScanContext};
 
 /// Row hashes take at most this many bytes a scan, and at most a sixteenth of the memory limit.
 const LEDGER_BYTES: usize = 128 << 20;
@@ -36,7 +36,7 @@ pub fn scan(lease: Arc<Lease>, request: Rel, context: ScanContext) -> Batches {
     let mut task = RecordBatchReceiverStream::builder(Arc::clone(&schema), 2);
     let started = stream::once(async move {
         let output = task.tx();
-        task.spawn(async move { Ok(Scan::new(lease, &request, &context, output)?.run().await?) });
+        task.spawn(async move { Ok(Scan::new(lease, &request, &context, output)?.run(&request).await?) });
         task.build()
     });
     Box::pin(RecordBatchStreamAdapter::new(schema, started.flatten()))
@@ -78,8 +78,14 @@ impl Scan {
         Ok(Self { lease, id, statements, ledger: ledger.into(), output })
     }
 
-    async fn run(self) -> Result<()> {
-        self.lease.collector.run_alone(|attempt| async { for_collector(self.attempt(attempt).await) }).await?
+    async fn run(self, request: &Rel) -> Result<()> {
+        let Lease { collector, database, opened, .. } = &*self.lease;
+        match collector.run_alone(|attempt| async { for_collector(self.attempt(attempt).await) }).await? {
+            Err(Error::Data { place, cause }) if database.retyping.widen(request, &opened.tables) => {
+                Err(Error::Restart { name: place, cause })
+            }
+            outcome => outcome,
+        }
     }
 
     async fn attempt(&self, attempt: Attempt) -> Result<()> {

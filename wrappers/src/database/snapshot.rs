@@ -3,10 +3,12 @@
 //! The first connection, the anchor, is enough to finish a query: statements queue for it. Spares join only if they are
 //! free and ready, and a spare that fails to is not missed.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures::poll;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SetOnce};
@@ -58,11 +60,14 @@ impl Snapshot {
             let opened = connection.open(&database.spec.name, relations).await?;
             Ok((connection, opened))
         });
-        let (anchor, opened) = opening.await?;
+        let (anchor, mut opened) = opening.await?;
         attempt.received(0);
         snapshot.give_back(anchor);
         snapshot.takes_spares.store(opened.export.is_some(), Relaxed);
         snapshot.export.set(opened.export.clone()).ok();
+        for (relation, table) in relations.iter().zip(&mut opened.tables) {
+            database.retyping.apply(relation, table)?;
+        }
         Ok((snapshot, opened))
     }
 
@@ -135,7 +140,15 @@ impl Drop for Snapshot {
     fn drop(&mut self) {
         self.ended.cancel();
         for held in self.idle.get_mut().drain(..) {
-            self.runtime.spawn(self.database.running.track_future(held.end()));
+            let running = self.database.running.token();
+            self.runtime.spawn(async move {
+                // A process that is about to exit says goodbye, but waits for no answer.
+                let mut ended = pin!(held.end());
+                if poll!(&mut ended).is_pending() {
+                    drop(running);
+                    ended.await;
+                }
+            });
         }
     }
 }

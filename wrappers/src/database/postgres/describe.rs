@@ -87,6 +87,7 @@ pub fn table(relation: &Relation, name: String, fields: &[Field], rows: &[Row], 
         let nullable = not_null != "t" || !(is_alone || kind == "p");
         let is_indexed = indexed == "t" && !matches!(form, Form::Printed | Form::Opaque);
         let mut column = RemoteColumn::new(&field.name, (data_type, form), nullable);
+        column.is_guessed = types::is_guessed(field.oid, field.modifier);
         column.statistics.indexed = is_indexed;
         if let [nulls, width, distinct, values] = find(&["values", schema, &relation.name, &field.name])[..] {
             add_statistics(&mut column, [nulls, width, distinct].map(|text| text.parse().ok()), values, count);

@@ -2,10 +2,10 @@
 
 use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 
+use crate::database::retype::GUESSED_DECIMAL;
 use crate::database::sql::Form;
 
-/// A `numeric` that declares no scale. Products of three such values still have room for eleven whole digits.
-const BARE_NUMERIC: DataType = DataType::Decimal128(38, 9);
+const NUMERIC: u32 = 1700;
 
 /// Each array type that is read as a list, and its element.
 const ARRAYS: [(u32, u32); 16] = [
@@ -15,7 +15,7 @@ const ARRAYS: [(u32, u32); 16] = [
     (1016, 20),
     (1021, 700),
     (1022, 701),
-    (1231, 1700),
+    (1231, NUMERIC),
     (1009, 25),
     (1015, 1043),
     (1182, 1082),
@@ -38,7 +38,7 @@ pub fn map(oid: u32, modifier: i32, collated: Form) -> (DataType, Form) {
         26 => (UInt32, Form::Opaque),
         700 => (Float32, Form::Plain),
         701 => (Float64, Form::Plain),
-        1700 => numeric(modifier),
+        NUMERIC => numeric(modifier),
         25 | 1043 => (Utf8View, collated),
         1042 => match collated {
             Form::Collated(collation) => (Utf8View, Form::Padded(collation)),
@@ -59,10 +59,14 @@ pub fn map(oid: u32, modifier: i32, collated: Form) -> (DataType, Form) {
     }
 }
 
+pub fn is_guessed(oid: u32, modifier: i32) -> bool {
+    oid == NUMERIC && modifier < 4
+}
+
 /// The modifier is 4 more than the precision in the upper half and the scale, which may be negative, in 11 bits.
 fn numeric(modifier: i32) -> (DataType, Form) {
     if modifier < 4 {
-        return (BARE_NUMERIC, Form::Plain);
+        return (GUESSED_DECIMAL, Form::Plain);
     }
     let (precision, scale) = ((modifier - 4) >> 16, (((modifier - 4) & 0x7ff) ^ 1024) - 1024);
     match ((precision - scale.min(0)).max(scale), scale.max(0)) {
