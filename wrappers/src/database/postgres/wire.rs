@@ -184,7 +184,7 @@ impl Wire {
                     Ok(())
                 }
                 (Message::ParameterStatus(body), None) => {
-                    body.name().and_then(|name| Ok(greeting.note(name, body.value()?)))
+                    body.name().and_then(|name| body.value().map(|value| greeting.note(name, value)))
                 }
                 (Message::ReadyForQuery(_), None) => return Ok(greeting),
                 (Message::ErrorResponse(body), _) => return Err(Refusal::of(&body).at_login()),
