@@ -1,6 +1,7 @@
 //! The language that the optimizer, the wrappers and the engine share: relational expressions, descriptions of tables,
 //! and the key sets that one part of a query sends to another.
 
+mod arithmetic;
 mod column;
 mod compile;
 mod keys;
@@ -8,6 +9,7 @@ mod rel;
 mod sieve;
 mod table;
 
+pub use arithmetic::{CheckConstants, checked};
 pub use column::{Col, Namer, schema_of};
 pub use compile::compile;
 pub use keys::{KeyFilter, KeySet};
