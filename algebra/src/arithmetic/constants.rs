@@ -6,14 +6,23 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchemaRef, Result};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, LogicalPlan};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyExpressions};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 use super::{Operation, input_schema};
 
-/// An optimizer rule that changes nothing. It must come directly before `simplify_expressions`.
+/// An optimizer rule that changes nothing.
 #[derive(Debug)]
 pub struct CheckConstants;
+
+impl CheckConstants {
+    /// Puts it directly before the simplifier, since other rules bring constants together.
+    pub fn add_to(optimizer: &mut Optimizer) {
+        if let Some(at) = optimizer.rules.iter().position(|rule| rule.name() == SimplifyExpressions::new().name()) {
+            optimizer.rules.insert(at, Arc::new(Self));
+        }
+    }
+}
 
 impl OptimizerRule for CheckConstants {
     fn name(&self) -> &str {

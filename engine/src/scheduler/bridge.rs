@@ -20,7 +20,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
-use tukwila_algebra::{Batches, Col, Hole, schema_of};
+use tukwila_algebra::{Batches, Col, Hole, checked, schema_of};
 
 type Open = Arc<dyn Fn() -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync>;
 
@@ -69,7 +69,7 @@ pub async fn run(
         }
         Ok(Transformed::yes(node))
     })?;
-    let plan = session.query_planner().create_physical_plan(&filled.data, session).await?;
+    let plan = session.query_planner().create_physical_plan(&checked(filled.data)?, session).await?;
     let partitions = execute_stream_partitioned(plan, session.task_ctx())?;
     Ok(partitions.into_iter().map(|batches| relabel(batches, Arc::clone(&schema))).collect())
 }

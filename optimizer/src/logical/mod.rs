@@ -12,7 +12,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, TableScan, TableSource};
-use tukwila_algebra::{Namer, Table};
+use tukwila_algebra::{CheckConstants, Namer, Table};
 
 use crate::fragment::{Fragment, Role};
 use translate::Translator;
@@ -38,7 +38,9 @@ fn source_of<T: TableSource>(scan: &TableScan) -> Option<&T> {
 pub fn fragments(plan: LogicalPlan, session: &SessionState, namer: &mut Namer) -> Result<Vec<Fragment>> {
     let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
     let (plan, bodies) = repeats::share_subplans(plan)?;
-    let optimize = |plan| session.optimizer().optimize(in_subquery::respect_nulls(plan)?, session, |_, _| {});
+    let mut optimizer = session.optimizer().clone();
+    CheckConstants::add_to(&mut optimizer);
+    let optimize = |plan| optimizer.optimize(in_subquery::respect_nulls(plan)?, session, |_, _| {});
 
     // A body is narrowed to what its readers use, so they go first.
     let mut plans = vec![optimize(plan)?];
