@@ -80,13 +80,27 @@ impl Index {
         }
     }
 
-    /// Moves each pair one row down its chain, and drops those that reach the end or the first `skip` rows. Walking
-    /// all chains in step keeps many loads in flight, and mispredicts no branch.
-    pub fn advance(&self, pairs: &Pairs, skip: u32) -> Pairs {
+    /// Takes up to `most` pairs from `cursors`, and moves each cursor that it takes on down its chain, until that ends
+    /// or reaches the first `skip` rows. The cursors are a queue, which keeps the loads of many chains in flight.
+    pub fn walk(&self, cursors: &mut Pairs, most: usize, skip: u32) -> Pairs {
+        let mut pairs = std::mem::take(cursors);
         if self.unique {
-            return Pairs::default();
+            return pairs;
         }
-        Pairs::linked(pairs.iter().map(|(probe, build)| (probe, self.next[build as usize])), pairs.len(), skip)
+        let (mut taken, mut end) = (0, pairs.len());
+        let Pairs { probe, build } = &mut pairs;
+        probe.resize(end + most, 0);
+        build.resize(end + most, 0);
+        while taken < end.min(most) {
+            let link = self.next[build[taken] as usize];
+            (probe[end], build[end]) = (probe[taken], link.wrapping_sub(1));
+            end += usize::from(link > skip);
+            taken += 1;
+        }
+        *cursors = Pairs { probe: probe[taken..end].to_vec(), build: build[taken..end].to_vec() };
+        probe.truncate(taken);
+        build.truncate(taken);
+        pairs
     }
 
     /// `row` and the rest of its chain.
@@ -121,7 +135,7 @@ fn slot_of(code: u64, slots: &[[u32; 3]], hasher: &RandomState) -> usize {
 }
 
 /// Rows of a probe batch, each with a row of the table.
-#[derive(Default, Clone)]
+#[derive(Default)]
 pub struct Pairs {
     pub probe: Vec<u32>,
     pub build: Vec<u32>,
@@ -147,15 +161,6 @@ impl Pairs {
 
     pub fn is_empty(&self) -> bool {
         self.probe.is_empty()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.probe.iter().copied().zip(self.build.iter().copied())
-    }
-
-    pub fn append(&mut self, other: &Pairs) {
-        self.probe.extend(&other.probe);
-        self.build.extend(&other.build);
     }
 
     pub fn filter(self, keep: &BooleanBuffer) -> Self {

@@ -104,7 +104,7 @@ impl Table {
         }
         while !cursors.is_empty() {
             consume_budget().await;
-            let pairs = self.matches(self.step(&mut cursors, skip), &batch, &keys)?;
+            let pairs = self.matches(self.index.walk(&mut cursors, plan.batch_rows, skip), &batch, &keys)?;
             if plan.tracks(side) {
                 pairs.probe.iter().for_each(|row| matched[*row as usize] = true);
             }
@@ -160,16 +160,6 @@ impl Table {
         first
     }
 
-    /// Walks `cursors` on for about a batch of candidate pairs.
-    fn step(&self, cursors: &mut Pairs, skip: u32) -> Pairs {
-        let mut pairs = std::mem::replace(cursors, self.index.advance(cursors, skip));
-        while !cursors.is_empty() && pairs.len() + cursors.len() <= self.plan.batch_rows {
-            pairs.append(cursors);
-            *cursors = self.index.advance(cursors, skip);
-        }
-        pairs
-    }
-
     /// The candidates that really match, but for those that could tell a semi or anti join nothing new.
     fn matches(&self, mut pairs: Pairs, batch: &RecordBatch, keys: &[ArrayRef]) -> Result<Pairs> {
         if !self.plan.gives_pairs() && self.plan.tracks(self.side) {
@@ -204,8 +194,9 @@ impl Confirm {
         const STRIDE: usize = 1 << 13;
         for start in (0..if index.is_unique() { 0 } else { rows }).step_by(STRIDE) {
             consume_budget().await;
-            let stride = Vec::from_iter(start as u32..rows.min(start + STRIDE) as u32);
-            let neighbours = index.advance(&Pairs { probe: stride.clone(), build: stride }, 0);
+            let stride = start as u32..rows.min(start + STRIDE) as u32;
+            let (probe, build) = stride.filter_map(|row| Some((row, index.chain(row).nth(1)?))).unzip();
+            let neighbours = Pairs { probe, build };
             if neighbours.len() != confirm(neighbours, &keys, &keys)?.len() {
                 return Ok(Confirm::All(keys));
             }
