@@ -5,6 +5,7 @@ mod database;
 mod error;
 pub mod files;
 pub mod http;
+mod rest;
 mod secret;
 pub mod text;
 mod wrapper;

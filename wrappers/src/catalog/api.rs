@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use datafusion::arrow::datatypes::DataType;
+use reqwest::Method;
 
 use super::keys::{Keys, Result, Value};
 use super::site::{Site, concurrency};
@@ -21,12 +22,24 @@ pub struct ApiSpec {
     pub concurrency: usize,
     pub rate_limit: Option<Rate>,
     pub throttle: Throttle,
+/// For the first copy only.
+pub oauth2: Option<OAuth2>,
     /// For one query.
     pub max_requests: Option<usize>,
     pub identical: bool,
     pub hints: Hints,
     /// By the name of the [`Relation`](crate::Relation), which is the table's name in the catalog.
     pub endpoints: BTreeMap<String, Endpoint>,
+}
+
+/// The client credentials grant.
+#[derive(Debug, Clone)]
+pub struct OAuth2 {
+    pub token_url: SecretUrl,
+    pub client_id: String,
+    pub client_secret: Secret,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
 }
 
 /// `5000/h`. Neither part is zero.
@@ -56,7 +69,9 @@ pub struct Endpoint {
     pub rows: String,
     /// Defaults, which a pushed filter replaces.
     pub params: Vec<(String, Secret)>,
-    /// Statuses that mean "no rows".
+    /// The JSON that is sent by POST; with none, the method is GET.
+pub body: Option<Secret>,
+/// Statuses that mean "no rows".
     pub missing: Vec<u16>,
     /// The most requests in flight for this table; at least 1.
     pub concurrency: usize,
@@ -159,7 +174,8 @@ impl ApiSpec {
             concurrency: site.concurrency.unwrap_or(4),
             rate_limit: keys.get("rate_limit", |value| value.parsed("a rate such as \"5000/h\" or \"10/5s\"", rate))?,
             throttle: keys.or_default("throttle", |value| value.section(throttle))?,
-            max_requests: keys.get("max_requests", Value::count)?,
+            oauth2: keys.get("oauth2", |value| value.section(oauth2))?,
+max_requests: keys.get("max_requests", Value::count)?,
             identical: site.identical,
             hints: site.hints,
             endpoints: BTreeMap::new(),
@@ -180,7 +196,8 @@ impl ApiSpec {
             urls,
             rows: rest.or_default("rows", pointer)?,
             params: rest.or_default("params", |all| all.map(parameter))?,
-            missing: rest.or_default("missing", statuses)?,
+            body: body(&mut rest)?,
+missing: rest.or_default("missing", statuses)?,
             concurrency: rest.get("concurrency", concurrency)?.or(limit).unwrap_or(4),
             paging: rest.get("paging", |value| value.section(paging))?,
             lookups: rest.or_default("lookup", |all| {
@@ -190,10 +207,31 @@ impl ApiSpec {
             columns: columns.clone(),
             key: keys.or_default("key", Value::texts)?,
         };
-        self.concurrency = limit.unwrap_or(self.concurrency.max(endpoint.concurrency));
+        if endpoint.body.is_none() && endpoint.parameters().any(|name| name.starts_with('/')) {
+return Err(rest.whole.mistake("has a parameter that points into the body, so it needs `method = \"POST\"`"));
+}
+self.concurrency = limit.unwrap_or(self.concurrency.max(endpoint.concurrency));
         self.endpoints.insert(name.into(), endpoint);
         rest.finish()
     }
+}
+
+impl Endpoint {
+pub fn method(&self) -> Method { if self.body.is_some() { Method::POST } else { Method::GET } }
+
+fn parameters(&self) -> impl Iterator<Item = &String> {
+    let paging = match &self.paging {
+        Some(Paging::Page { param, .. } | Paging::Offset { param, .. } | Paging::Cursor { param, .. }) => Some(param),
+        _ => None,
+    };
+    let lookups = self.lookups.iter().flat_map(|lookup| lookup.bounds.iter().map(|(_, param)| param).chain(&lookup.param));
+    self.params.iter().map(|(name, _)| name).chain(paging).chain(lookups)
+}
+}
+
+impl Encoding {
+/// The length of its unit.
+pub fn nanoseconds(self) -> i64 { match self { Self::Unix => 1_000_000_000, Self::UnixMs => 1_000_000 } }
 }
 
 impl Replica<Vec<Location>> {
@@ -216,6 +254,27 @@ fn throttle(keys: &mut Keys) -> Result<Throttle> {
         remaining: keys.get("remaining", Value::text)?,
         reset: keys.get("reset", Value::text)?,
     })
+}
+
+fn oauth2(keys: &mut Keys) -> Result<OAuth2> {
+    let url = |text: &str| SecretUrl::parse(text).ok().filter(|url| matches!(url.expose().scheme(), "http" | "https"));
+    Ok(OAuth2 {
+        token_url: keys.required("token_url", |value| value.parsed("an http(s) URL", url))?,
+        client_id: keys.required("client_id", Value::text)?,
+        client_secret: keys.required("client_secret", Value::secret)?,
+        scope: keys.get("scope", Value::text)?,
+        audience: keys.get("audience", Value::text)?,
+    })
+}
+
+fn body(keys: &mut Keys) -> Result<Option<Secret>> {
+    let posts = keys.get("method", |value| value.choice(&[("GET", false), ("POST", true)]))?;
+    let body = keys.get("body", |value| match posts {
+        Some(false) => Err(value.mistake("is sent only by POST")),
+        _ if value.is_section() => Ok(value.json()?.to_string()),
+        _ => value.parsed("a table, or a string of JSON", |text| serde_json::from_str::<serde_json::Value>(text).ok()).map(|json| json.to_string()),
+    })?;
+    Ok(body.or((posts == Some(true)).then(|| "{}".into())).map(Secret::new))
 }
 
 fn parameter(name: &str, value: &Value) -> Result<Secret> {
@@ -271,10 +330,11 @@ fn lookup(column: String, keys: &mut Keys) -> Result<Lookup> {
     for (key, comparison) in [("<", Less), ("<=", LessOrEqual), (">", Greater), (">=", GreaterOrEqual)] {
         bounds.extend(keys.get(key, Value::text)?.map(|param| (comparison, param)));
     }
-    Ok(Lookup {
-        column,
-        param: keys.get("param", Value::text)?,
-        max_values: keys.get("max_values", Value::count)?.unwrap_or(1),
+    // With no bounds there is only equality, which goes by the column's name unless it is given another.
+let param = keys.get("param", Value::text)?.or_else(|| bounds.is_empty().then(|| column.clone()));
+Ok(Lookup { column,
+        param,
+max_values: keys.get("max_values", Value::count)?.unwrap_or(1),
         required: keys.or_default("required", Value::flag)?,
         bounds,
         encode: keys.get("encode", encoding)?,
@@ -291,6 +351,10 @@ fn column((name, value): (String, Value)) -> Result<RestColumn> {
     }
     value.section(|keys| {
         let data_type = keys.required("type", column_type)?;
-        Ok(RestColumn { name, data_type, path: keys.get("path", pointer)?, from: keys.get("from", encoding)? })
+        let from = keys.get("from", |from| match data_type {
+DataType::Timestamp(..) => encoding(from),
+_ => Err(from.mistake("needs the type timestamp or timestamptz")),
+})?;
+Ok(RestColumn { name, data_type, path: keys.get("path", pointer)?, from })
     })
 }

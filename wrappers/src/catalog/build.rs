@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tukwila_monitor::Fault;
 
-use super::{SourceKind, SourceSpec};
+
+use super::{ApiSpec, SourceKind, SourceSpec};
 use crate::{Result, Wrapper};
 
 impl SourceSpec {
@@ -15,7 +15,7 @@ impl SourceSpec {
 
             SourceKind::Files(spec) => Ok(Arc::new(crate::files::Files::new((**spec).clone()))),
 
-            SourceKind::Api(spec) => Err(Fault::permanent(format!("{}: no wrapper", spec.name)).into()),
+            SourceKind::Api(spec) => Ok(Arc::new(crate::rest::Rest::new(ApiSpec::clone(spec)))),
         }
     }
 }

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use api::{ApiSpec, Comparison, Cursor, Encoding, Endpoint, Lookup, Paging, Rate, RestColumn, Throttle};
+pub use api::{ApiSpec, Comparison, Cursor, Encoding, Endpoint, Lookup, OAuth2, Paging, Rate, RestColumn, Throttle};
 pub use database::{DatabaseKind, DatabaseSpec};
 use datafusion::arrow::datatypes::DataType;
 pub use files::{FilesSpec, Format, Location, S3Spec};

@@ -18,6 +18,7 @@ pub struct Conventions {
     date_format: Option<Arc<str>>,
     /// Numbers and dates may be written as people do, not only as programs do.
     informal: bool,
+declared: bool,
     text_nulls: Arc<[String]>,
     nulls: Arc<[String]>,
 }
@@ -56,14 +57,18 @@ impl Conventions {
             continental: false,
             date_format: options.date_format.as_deref().map(Arc::from),
             informal: false,
+declared: false,
             text_nulls: Arc::clone(&nulls),
             nulls,
         }
     }
 
-    pub fn notation(&self, data_type: DataType, style: Style) -> Notation {
+    /// For a column whose type the user has named.
+pub fn declared(&self) -> Self { Self { declared: true, ..self.clone() } }
+
+pub fn notation(&self, data_type: DataType, style: Style) -> Notation {
         let nulls = if data_type == DataType::Utf8View { &self.text_nulls } else { &self.nulls };
-        Notation { data_type, style, nulls: Arc::clone(nulls) }
+        Notation { data_type, style, nulls: Arc::clone(nulls), declared: self.declared }
     }
 
     pub fn text(&self) -> Notation {
@@ -78,9 +83,9 @@ impl Conventions {
     /// The ways to read `cells`: at least one, and more where they are ambiguous.
     pub fn readings(&self, cells: &[Cell], declared: Option<&DataType>) -> Vec<Notation> {
         let found = match declared {
-            Some(data_type) if data_type.is_numeric() => self.numbers(cells, declared),
-            Some(data_type) if data_type.is_temporal() => self.dates(cells, declared),
-            Some(data_type) => vec![self.notation(data_type.clone(), Style::Standard)],
+            Some(data_type) if data_type.is_numeric() => self.declared().numbers(cells, declared),
+            Some(data_type) if data_type.is_temporal() => self.declared().dates(cells, declared),
+            Some(data_type) => vec![self.declared().notation(data_type.clone(), Style::Standard)],
             None if !self.tells(cells) => vec![],
             None => {
                 // Dates come first, for a `date_format` such as `%Y%m%d`.

@@ -30,12 +30,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::arrow::datatypes::DataType;
 use parking_lot::Mutex;
 
 use chunks::Chunk;
 use decoding::{Decoding, WRONG_ENCODING};
 pub use layout::Layout;
-use layout::{Late, Sample};
+use layout::{Column, Late, Sample, Syntax};
+use infer::Conventions;
+use notation::Style;
+use shape::Shape;
+use number::Numerals;
+pub(crate) use shard::Shard;
 pub use options::{ColumnType, Options};
 use xlsx::Sheet;
 
@@ -101,7 +107,25 @@ impl Reader {
         Ok(layout.map(Arc::new))
     }
 
-    fn layout(&self, head: Head) -> Result<Option<Layout>> {
+    /// The table that some JSON records are the first of about `rows` of.
+pub(crate) fn infer(&self, records: &[&str], rows: Option<f64>) -> Result<Layout, String> {
+    let sample = json::infer(records, &self.options, &self.late.lock())?;
+    let bytes = records.iter().map(|record| record.len()).sum();
+    Ok(Layout::new(Sample { bytes, ..sample }, rows, &self.options, &self.late))
+}
+
+/// The table of JSON records with these columns. A timestamp may be a count of units of so many nanoseconds.
+pub(crate) fn declare(&self, columns: impl Iterator<Item = (String, DataType, Option<i64>)>) -> Layout {
+    let conventions = Conventions::json(&self.options).declared();
+    let column = |(name, data_type, unit): (String, DataType, Option<i64>)| {
+        let style = unit.map_or(Style::Number(Numerals { declared: true, ..Numerals::PLAIN }), Style::Epoch);
+        (Column::new(name, Shape::Scalar(conventions.notation(data_type, style))), Default::default(), None)
+    };
+    let sample = Sample { columns: columns.map(column).collect(), ..Sample::empty(Syntax::Json(Default::default())) };
+    Layout::new(sample, None, &self.options, &self.late)
+}
+
+fn layout(&self, head: Head) -> Result<Option<Layout>> {
         if self.options.decimal.is_some_and(|mark| !matches!(mark, '.' | ',')) {
             return Err(head.error("`decimal` must be \".\" or \",\"".into()));
         }

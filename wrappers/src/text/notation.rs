@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, NullBufferBuilder,
+    ArrayData, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, NullBufferBuilder,
     StringViewBuilder, make_array,
 };
 use datafusion::arrow::buffer::NullBuffer;
@@ -21,6 +21,8 @@ pub struct Notation {
     pub style: Style,
     /// Other spellings of NULL.
     pub nulls: Arc<[String]>,
+/// The user has named the type, so a time with no offset may stand for one in UTC, and the other way round.
+pub declared: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -64,7 +66,7 @@ impl Notation {
                 let (values, nulls) = self.parse(cells, |text| numerals.decimal(text, scale as usize).filter(fits))?;
                 Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(self.data_type.clone()))
             }
-            DataType::Date32 if !matches!(self.style, Style::Epoch(_)) => {
+            DataType::Date32 => {
                 let day = |moment: Moment| moment.nanoseconds.is_none().then_some(moment.days);
                 let (values, nulls) = self.parse(cells, |text| day(Moment::read(text, format)?))?;
                 Arc::new(Date32Array::new(values.into(), nulls))
@@ -75,12 +77,12 @@ impl Notation {
                     let nanoseconds = match self.style {
                         Style::Epoch(unit) => numerals.decimal(text, unit.ilog10() as usize)?,
                         _ => Moment::read(text, format)
-                            .filter(|moment| moment.offset.is_some() == zone.is_some())?
+                            .filter(|moment| moment.offset.is_some() == zone.is_some() || (self.declared && moment.offset.unwrap_or(0) == 0))?
                             .nanoseconds_since_1970(),
                     };
                     i64::try_from(nanoseconds / tick).ok().filter(|ticks| i128::from(*ticks) * tick == nanoseconds)
                 })?;
-                let data = datafusion::arrow::array::ArrayData::from(Int64Array::new(values.into(), nulls));
+                let data = ArrayData::from(Int64Array::new(values.into(), nulls));
                 make_array(
                     data.into_builder().data_type(self.data_type.clone()).build().expect("both are 64 bits wide"),
                 )

@@ -48,26 +48,13 @@ impl Layout {
         scan: &Scan,
         context: &ScanContext,
     ) -> datafusion::common::Result<Vec<Batches>> {
-        let selection = Selection::new(scan, context.session.as_ref())?;
-        let needed = || self.columns.iter().enumerate().filter(|(position, _)| selection.needs(*position));
-        needed().find_map(|(_, column)| column.doubt.clone()).map_or(Ok(()), Err)?;
-        self.warning.iter().for_each(|warning| context.part.warn(warning.clone()));
-        let config = context.session.config();
+        let shard = Arc::new(Shard::new(self, place, scan, context)?);
+
         // One partition keeps the rows in the file's order, which is what a glance at a file should show.
         let small = self.description().bytes.is_some_and(|bytes| bytes <= CHUNK_BYTES as f64);
         let glance = scan.limit.is_some() && scan.filters.is_empty();
-        let partitions = if small || glance { 1 } else { config.target_partitions() };
+        let partitions = if small || glance { 1 } else { context.session.config().target_partitions() };
 
-        let shard = Arc::new(Shard {
-            left_out: (needed().count() == self.columns.len()).then(Mutex::default),
-            layout: Arc::clone(self),
-            selection,
-            batch_rows: config.batch_size(),
-            place: place.to_owned(),
-            part: context.part.clone(),
-            fields: OnceLock::new(),
-            in_array: OnceLock::new(),
-        });
         let turns = Arc::new(Turns { feed: Mutex::new(Feed::new(&shard, bytes)?), waiting: Arc::default() });
         let partition = |_| {
             let (turns, shard, schema) = (Arc::clone(&turns), Arc::clone(&shard), shard.selection.schema());
@@ -87,6 +74,24 @@ impl Layout {
 }
 
 impl Shard {
+pub fn new(layout: &Arc<Layout>, place: &str, scan: &Scan, context: &ScanContext) -> datafusion::common::Result<Self> {
+    let selection = Selection::new(scan, context.session.as_ref())?;
+    let needed = || layout.columns.iter().enumerate().filter(|(position, _)| selection.needs(*position));
+    needed().find_map(|(_, column)| column.doubt.clone()).map_or(Ok(()), Err)?;
+    layout.warning.iter().for_each(|warning| context.part.warn(warning.clone()));
+    Ok(Self {
+            left_out: (needed().count() == layout.columns.len()).then(Mutex::default),
+            layout: Arc::clone(layout),
+            selection,
+            batch_rows: context.session.config().batch_size(),
+            place: place.to_owned(),
+            part: context.part.clone(),
+            fields: OnceLock::new(),
+            in_array: OnceLock::new(),
+    })
+}
+
+
     /// Sees each chunk in the file's order. `None` for one that lies above the first row.
     fn open(&self, mut chunk: Chunk) -> Result<Option<Chunk>> {
         match &self.layout.syntax {
@@ -116,11 +121,9 @@ impl Shard {
         flaw.at(&self.place, chunk)
     }
 
-    pub fn misfit(&self, line: usize, position: usize, value: &str) -> Error {
-        self.layout.misfit(&format!("{}, line {line}", self.place), position, value)
-    }
+    pub fn place_at(&self, line: usize) -> String { format!("{}, line {line}", self.place) }
 
-    pub fn warn(&self, text: String) {
+pub fn warn(&self, text: String) {
         self.part.warn(format!("{}: {text}", self.place));
     }
 

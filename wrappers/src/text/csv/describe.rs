@@ -102,7 +102,7 @@ pub fn describe(text: &str, whole: bool, options: &Options, late: &Late) -> Resu
             &cells[..rows.len()],
             shape.scalar().and_then(|way| way.convert(&cells[..rows.len()]).ok()),
         );
-        sample.columns.push((Column::new(name, shape, options), profile, doubt));
+        sample.columns.push((Column::new(name, shape), profile, doubt));
     }
     Ok(Some(sample))
 }

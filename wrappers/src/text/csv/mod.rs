@@ -108,7 +108,7 @@ impl Csv {
             grid.column(field, rows, |cells| {
                 notation.convert(cells).map_err(|misfit| {
                     let line = chunk.line_at(grid.offset(rows[misfit.0] as usize + field));
-                    shard.misfit(line, position, cells[misfit.0].unwrap_or_default())
+                    shard.layout.misfit(&shard.place_at(line), position, cells[misfit.0].unwrap_or_default())
                 })
             })
         };

@@ -51,7 +51,7 @@ pub fn infer(records: &[&str], options: &Options, late: &Late) -> Result<Sample,
         };
         sample.unsure |= values.is_empty();
         let profile = Profile::of(&cells, shape.convert(&cells).ok());
-        sample.columns.push((Column::new(name.clone(), shape, options), profile, None));
+        sample.columns.push((Column::new(name.clone(), shape), profile, None));
     }
     Ok(Sample { rows: records.len(), ..sample })
 }
@@ -81,10 +81,8 @@ pub fn decode(
         }
         let convert = |position: usize, rows: &[u32]| {
             let values = columns.values(position, rows);
-            shard.layout.columns[position].shape.convert(&values).map_err(|misfit| {
-                let value = values[misfit.0].unwrap_or_default();
-                shard.misfit(chunk.line_at(raw::offset(text, value)), position, value)
-            })
+            let line = |row: usize| chunk.line_at(raw::offset(text, values[row].unwrap_or_default()));
+shard.layout.convert(position, &values, |row| shard.place_at(line(row)))
         };
         batches.extend(shard.selection.apply((0..columns.rows as u32).collect(), &convert)?);
         if columns.rows < shard.batch_rows {

@@ -30,10 +30,10 @@ pub fn child<'a>(text: &'a str, key: &str) -> Option<&'a str> {
     found
 }
 
-/// The value at a JSON pointer (RFC 6901), unless it is null.
+/// The value at a JSON pointer (RFC 6901).
 pub fn pointer<'a>(text: &'a str, pointer: &str) -> Option<&'a str> {
     let mut keys = pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"));
-    keys.try_fold(text.trim(), |text, key| child(text, &key)).and_then(present)
+    keys.try_fold(text.trim(), |text, key| child(text, &key))
 }
 
 pub fn present(value: &str) -> Option<&str> {
