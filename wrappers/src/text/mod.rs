@@ -35,6 +35,7 @@ use parking_lot::Mutex;
 
 use chunks::Chunk;
 use decoding::{Decoding, WRONG_ENCODING};
+pub use json::JsonOperators;
 pub use layout::Layout;
 use layout::{Column, Late, Sample, Syntax};
 use infer::Conventions;

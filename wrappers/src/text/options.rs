@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
-use serde::Deserialize;
 
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
+
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     pub delimiter: Option<char>,
     /// One character, or none for a file without quoting.
@@ -38,8 +37,7 @@ impl Options {
 }
 
 /// A type by its SQL name.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone, PartialEq)]
 pub struct ColumnType(pub DataType);
 
 impl TryFrom<String> for ColumnType {

@@ -76,12 +76,22 @@ impl Query {
     }
 }
 
-fn reader(format: Format, options: &str) -> Reader {
-    Reader::new(format, toml::from_str(options).unwrap())
+/// Sets the options of one case.
+type Set = fn(&mut Options);
+const DEFAULT: Set = |_| {};
+
+fn reader(format: Format, set: Set) -> Reader {
+    let mut options = Options::default();
+    set(&mut options);
+    Reader::new(format, options)
+}
+
+fn declare(options: &mut Options, column: &str, kind: &str) {
+    options.columns.insert(column.into(), kind.to_owned().try_into().unwrap());
 }
 
 /// The header and the rows, joined by ` / `, or the error.
-async fn show(format: Format, options: &str, bytes: &[u8]) -> String {
+async fn show(format: Format, options: Set, bytes: &[u8]) -> String {
     let shown = async {
         let query = Query::over(&reader(format, options), bytes)?;
         let rows = query.rows(bytes, usize::MAX).await;
@@ -92,9 +102,9 @@ async fn show(format: Format, options: &str, bytes: &[u8]) -> String {
     shown.await.unwrap_or_else(|error: String| error)
 }
 
-async fn check(format: Format, cases: &[(&str, &str, &str)]) {
+async fn check(format: Format, cases: &[(Set, &str, &str)]) {
     for (options, text, expected) in cases {
-        let shown = show(format, options, text.as_bytes()).await;
+        let shown = show(format, *options, text.as_bytes()).await;
         let is_error = expected.starts_with("t, line");
         assert!(if is_error { shown.contains(expected) } else { shown == *expected }, "{text:?} gave {shown}");
     }
@@ -114,35 +124,36 @@ async fn files_as_people_save_them_give_the_clean_rows() {
         "\"id\",\"name\",\"price\",\"day\",\n\"1\",\"Zoë\",\"1200.5\",\"2024-03-25\",\n2,\"\",\"\",2024-04-01,\n",
     ];
     for file in files {
-        assert_eq!(show(Csv, "", file.as_bytes()).await, clean, "{file}");
+        assert_eq!(show(Csv, DEFAULT, file.as_bytes()).await, clean, "{file}");
     }
     let wide: Vec<u8> = files[1].encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(show(Csv, "", &wide).await, clean);
+    assert_eq!(show(Csv, DEFAULT, &wide).await, clean);
     let legacy = encoding_rs::WINDOWS_1252.encode(files[0]).0;
-    assert_eq!(show(Csv, "encoding = 'windows-1252'", &legacy).await, clean);
-    assert!(show(Csv, "", &legacy).await.contains("line 2: the text is not UTF-8: set `encoding`"));
+    assert_eq!(show(Csv, |o| o.encoding = Some("windows-1252".into()), &legacy).await, clean);
+    assert!(show(Csv, DEFAULT, &legacy).await.contains("line 2: the text is not UTF-8: set `encoding`"));
 }
 
 #[tokio::test]
 async fn no_value_is_altered() {
     let cases = [
-        ("", "code\n0042\n7\n", "code / 0042 / 7"),
-        ("", "phone,land\n+4930123,NA\n+12025550,DE\n", "phone|land / +4930123|NA / +12025550|DE"),
-        ("", "n\n123456789012345678901\n2\n", "n / 123456789012345678901 / 2"),
-        ("", "n\n9007199254740993\n0.5\n", "n / 9007199254740993.0 / 0.5"),
-        ("", "n\n0.30000000000000004\n-1e-7\nNaN\n", "n / 0.30000000000000004 / -1e-7 / NaN"),
-        ("", "name\nAda King\nAlan Turing\n", "name / Ada King / Alan Turing"),
-        ("", "a,b\n5\" disk,\"x \"\"y\"\",\nz\"\n", "a|b / 5\" disk|x \"y\",\nz"),
-        ("", "1,ann\n2,bob\n", "column1|column2 / 1|ann / 2|bob"),
-        ("", "land,2023,2024\nDE,1,2\n", "land|2023|2024 / DE|1|2"),
-        ("", "a,a,\n1,2,3\n,,\n", "a|a_2|column3 / 1|2|3 / ∅|∅|∅"),
-        ("", "at\n2024-03-25T08:00:00.5+02:00\n", "at / 2024-03-25T06:00:00.500Z"),
-        ("", "at\n2024-03-25 12:05 AM\n2024-03-26\n", "at / 2024-03-25T00:05:00 / 2024-03-26T00:00:00"),
-        ("", "a,b\n", "a|b"),
-        ("", "", ""),
-        ("nulls = ['-999']\ncolumns = { n = 'bigint' }", "n,s\n007,-999\n-999,NA\n", "n|s / 7|∅ / ∅|NA"),
-        ("date_format = '%d/%m/%Y'", "day\n01/02/2024\n", "day / 2024-02-01"),
-        ("skip = 1\nquote = ''", "\"title\na,b\n\"x,1\n", "a|b / \"x|1"),
+        (DEFAULT, "code\n0042\n7\n", "code / 0042 / 7"),
+        (DEFAULT, "phone,land\n+4930123,NA\n+12025550,DE\n", "phone|land / +4930123|NA / +12025550|DE"),
+        (DEFAULT, "n\n123456789012345678901\n2\n", "n / 123456789012345678901 / 2"),
+        (DEFAULT, "n\n9007199254740993\n0.5\n", "n / 9007199254740993.0 / 0.5"),
+        (DEFAULT, "n\n0.30000000000000004\n-1e-7\nNaN\n", "n / 0.30000000000000004 / -1e-7 / NaN"),
+        (DEFAULT, "name\nAda King\nAlan Turing\n", "name / Ada King / Alan Turing"),
+        (DEFAULT, "a,b\n5\" disk,\"x \"\"y\"\",\nz\"\n", "a|b / 5\" disk|x \"y\",\nz"),
+        (DEFAULT, "1,ann\n2,bob\n", "column1|column2 / 1|ann / 2|bob"),
+        (DEFAULT, "land,2023,2024\nDE,1,2\n", "land|2023|2024 / DE|1|2"),
+        (DEFAULT, "a,a,\n1,2,3\n,,\n", "a|a_2|column3 / 1|2|3 / ∅|∅|∅"),
+        (DEFAULT, "at\n2024-03-25T08:00:00.5+02:00\n", "at / 2024-03-25T06:00:00.500Z"),
+        (DEFAULT, "at\n2024-03-25 12:05 AM\n2024-03-26\n", "at / 2024-03-25T00:05:00 / 2024-03-26T00:00:00"),
+        (DEFAULT, "a,b\n", "a|b"),
+        (DEFAULT, "", ""),
+        (|o| o.nulls = Some(vec!["-999".into()]), "n,s\n7,-999\n-999,NA\n", "n|s / 7|∅ / ∅|NA"),
+(|o| declare(o, "n", "bigint"), "n\n007\n", "n / 7"),
+        (|o| o.date_format = Some("%d/%m/%Y".into()), "day\n01/02/2024\n", "day / 2024-02-01"),
+        (|o| (o.skip, o.quote) = (Some(1), Some(String::new())), "\"title\na,b\n\"x,1\n", "a|b / \"x|1"),
     ];
     check(Csv, &cases).await;
 }
@@ -150,14 +161,14 @@ async fn no_value_is_altered() {
 #[tokio::test]
 async fn what_cannot_be_read_is_named() {
     let cases = [
-        ("", "day\n01/02/2024\n", "t, line 2: in column `day`, `01/02/2024` may have the day or the month first"),
-        ("", "a;n\nx;7\ny;1,234\n", "t, line 3: in column `n`, `1,234` may have a decimal mark"),
-        ("", "a,b\n1,2\n3\n", "t, line 3: the row has 1 field where the table has 2"),
-        ("", "a,b\n1,2\n3,4,5\n6,7\n", "t, line 3: the row has 3 fields"),
-        ("", "a,b\n1,\"x\n2,y\n", "t, line 2: a quote is never closed"),
-        ("", "a,b\n1,\"x\n2,\"y\"\n", "t, line 3: text follows a closing quote"),
-        ("columns = { v = 'decimal(5,1)' }", "v\n1.25\n", "t, line 2, column `v`: `1.25` does not fit decimal"),
-        ("columns = { w = 'text' }", "v\n1\n", "t, line 1: `columns` names `w`, but the file has `v`"),
+        (DEFAULT, "day\n01/02/2024\n", "t, line 2: in column `day`, `01/02/2024` may have the day or the month first"),
+        (DEFAULT, "a;n\nx;7\ny;1,234\n", "t, line 3: in column `n`, `1,234` may have a decimal mark"),
+        (DEFAULT, "a,b\n1,2\n3\n", "t, line 3: the row has 1 field where the table has 2"),
+        (DEFAULT, "a,b\n1,2\n3,4,5\n6,7\n", "t, line 3: the row has 3 fields"),
+        (DEFAULT, "a,b\n1,\"x\n2,y\n", "t, line 2: a quote is never closed"),
+        (DEFAULT, "a,b\n1,\"x\n2,\"y\"\n", "t, line 3: text follows a closing quote"),
+        (|o| declare(o, "v", "decimal(5,1)"), "v\n1.25\n", "t, line 2, column `v`: `1.25` does not fit decimal"),
+        (|o| declare(o, "w", "text"), "v\n1\n", "t, line 1: `columns` names `w`, but the file has `v`"),
     ];
     check(Csv, &cases).await;
 }
@@ -165,19 +176,19 @@ async fn what_cannot_be_read_is_named() {
 #[tokio::test]
 async fn json_is_nested_where_it_is_regular() {
     let cases = [
-        ("", "[{\"a\":1,\"b\":\"x\\\"}\\\\\"},\n {\"b\":\"\",\"a\":2.5}]\n", "a|b / 1.0|x\"}\\ / 2.5|"),
-        ("", "{\"a\":{\"x\":[1,null]}}\n{\"a\":null}\n{\n\"a\": {\"x\":[]}\n}", "a / {x: [1, ]} / ∅ / {x: []}"),
-        ("", r#"{"m":{"a":1}}{"m":{"b":1}}{"m":{"c":1}}"#, r#"m / {"a":1} / {"b":1} / {"c":1}"#),
-        ("", r#"{"v":"12","w":1,"d":"2024-01-02"}{"v":"7","w":"x"}"#, "v|w|d / 12|1|2024-01-02 / 7|x|∅"),
-        ("columns = { late = 'bigint' }", "[]", "late"),
-        ("", "{\"a\":1}\n{\"a\":\n", "t, line 2: invalid JSON"),
-        ("", "[{\"a\":1},\n{\"a\":2}", "t, line 2: invalid JSON: the array is never closed"),
-        ("", "[{\"a\":1}\n{\"a\":2}]", "t, line 2: invalid JSON: expected `,` or `]`"),
-        ("", "[1, 2]", "t, line 1: a record must be a JSON object"),
+        (DEFAULT, "[{\"a\":1,\"b\":\"x\\\"}\\\\\"},\n {\"b\":\"\",\"a\":2.5}]\n", "a|b / 1.0|x\"}\\ / 2.5|"),
+        (DEFAULT, "{\"a\":{\"x\":[1,null]}}\n{\"a\":null}\n{\n\"a\": {\"x\":[]}\n}", "a / {x: [1, ]} / ∅ / {x: []}"),
+        (DEFAULT, r#"{"m":{"a":1}}{"m":{"b":1}}{"m":{"c":1}}"#, r#"m / {"a":1} / {"b":1} / {"c":1}"#),
+        (DEFAULT, r#"{"v":"12","w":1,"d":"2024-01-02"}{"v":"7","w":"x"}"#, "v|w|d / 12|1|2024-01-02 / 7|x|∅"),
+        (|o| declare(o, "late", "bigint"), "[]", "late"),
+        (DEFAULT, "{\"a\":1}\n{\"a\":\n", "t, line 2: invalid JSON"),
+        (DEFAULT, "[{\"a\":1},\n{\"a\":2}", "t, line 2: invalid JSON: the array is never closed"),
+        (DEFAULT, "[{\"a\":1}\n{\"a\":2}]", "t, line 2: invalid JSON: expected `,` or `]`"),
+        (DEFAULT, "[1, 2]", "t, line 1: a record must be a JSON object"),
     ];
     check(Json, &cases).await;
     let deep = format!("{{\"a\":{}{}}}", "[".repeat(20_000), "]".repeat(20_000));
-    let query = Query::over(&reader(Json, ""), deep.as_bytes()).unwrap();
+    let query = Query::over(&reader(Json, DEFAULT), deep.as_bytes()).unwrap();
     assert_eq!(query.rows(deep.as_bytes(), usize::MAX).await.unwrap()[0].len(), 40_000);
 }
 
@@ -190,22 +201,22 @@ async fn a_late_value_widens_its_column_or_is_named() {
     ];
     for (format, header, usual, late, read) in cases {
         let text = [header, &usual.repeat(SAMPLE_BYTES / usual.len() + 1), late].concat();
-        let reader = reader(format, "");
+        let reader = reader(format, DEFAULT);
         let attempt = async || Query::over(&reader, text.as_bytes())?.rows(text.as_bytes(), usize::MAX).await;
         assert!(attempt().await.unwrap_err().contains(&format!("t, line {}, column `v`", text.lines().count())));
         assert_eq!(attempt().await.unwrap().last().unwrap(), read);
     }
-    let query = Query::over(&reader(Csv, ""), b"v\n1\n").unwrap();
+    let query = Query::over(&reader(Csv, DEFAULT), b"v\n1\n").unwrap();
     let error = query.rows(b"v\n1\n0042\n", 9).await.unwrap_err();
     assert!(error.contains("line 3, column `v`: `0042` does not fit bigint") && error.contains("\"v\" = \"text\""));
 }
 
 #[tokio::test]
 async fn other_files_are_matched_by_name() {
-    let query = Query::over(&reader(Csv, ""), b"lo,hi\n1,9\n").unwrap();
+    let query = Query::over(&reader(Csv, DEFAULT), b"lo,hi\n1,9\n").unwrap();
     assert_eq!(query.rows(b"HI,lo,more\n8,2,x\n", 4).await.unwrap(), ["2|8"]);
     assert!(query.rows(b"x,y\n8,2\n", 4).await.unwrap_err().contains("no header like the table's"));
-    let json = Query::over(&reader(Json, ""), br#"{"a":1}"#).unwrap();
+    let json = Query::over(&reader(Json, DEFAULT), br#"{"a":1}"#).unwrap();
     assert_eq!(json.rows(br#"[{"note":1,"a":2}]"#, 4).await.unwrap(), ["2"]);
     assert!(query.monitor.warnings()[0].contains("`more`") && json.monitor.warnings()[0].contains("`note`"));
 }
@@ -213,7 +224,7 @@ async fn other_files_are_matched_by_name() {
 #[tokio::test]
 async fn quoted_line_breaks_survive_parallel_reading_and_filters_are_exact() {
     let text = "n,s\n".to_owned() + &(0..70_000).map(|n| format!("{n},\"x\n2,y\"\n")).join("");
-    let mut query = Query::over(&reader(Csv, ""), text.as_bytes()).unwrap();
+    let mut query = Query::over(&reader(Csv, DEFAULT), text.as_bytes()).unwrap();
     let [n, s] = [0, 1].map(|position| query.scan.output[position].expr());
     query.scan.filters = vec![(n % lit(10_000i64)).eq(lit(7i64)), s.is_not_null()];
     for size in [usize::MAX, 300_001, 4099] {
@@ -224,7 +235,7 @@ async fn quoted_line_breaks_survive_parallel_reading_and_filters_are_exact() {
 
 #[tokio::test]
 async fn rows_are_handed_on_when_the_bytes_pause() {
-    let query = Query::over(&reader(Csv, ""), b"v\n1\n").unwrap();
+    let query = Query::over(&reader(Csv, DEFAULT), b"v\n1\n").unwrap();
     let stalled = stream::iter([Ok(Bytes::from("v\n1\n2\n3"))]).chain(stream::pending());
     let first = query.partitions(stalled.boxed()).unwrap().remove(0).next().await;
     assert_eq!(first.unwrap().unwrap().num_rows(), 2);

@@ -1,12 +1,14 @@
 //! JSON records: an array of objects, or objects one after another, as in NDJSON.
 
 mod keys;
+mod operators;
 pub mod raw;
 mod scanner;
 
 use datafusion::arrow::array::RecordBatch;
 
 pub use keys::{Keys, Members};
+pub use operators::JsonOperators;
 pub use scanner::Scanner;
 
 use super::chunks::{Chunk, Framing};
