@@ -6,5 +6,7 @@ mod files;
 mod harness;
 mod http_files;
 mod memory;
+mod rest;
 mod s3;
 mod sql;
+mod text;

@@ -11,7 +11,12 @@ fn tables_share_a_rate_limit_and_a_budget() {
     let api = Api::start(hundred);
     let project = |limit: &str| {
         let table = |name| format!("[tables.{name}]\nsource = 'api'\nurl = '/{name}'\n{PAGED}\n");
-        Project::with_catalog(&format!("[sources.api]\nurl = '{}'\n{limit}\n{}{}", api.server.url(""), table("t"), table("u")))
+        Project::with_catalog(&format!(
+            "[sources.api]\nurl = '{}'\n{limit}\n{}{}",
+            api.server.url(""),
+            table("t"),
+            table("u")
+        ))
     };
     let both = "select count(*) from (select id from t union all select id from u)";
     let started = Instant::now();
@@ -57,8 +62,12 @@ fn credentials_stay_with_their_origin_and_out_of_messages() {
 #[test]
 fn pages_come_from_one_copy_unless_the_copies_are_identical() {
     let mirror = Api::start(hundred);
-    let api = Api::start(|call| if call.number("page") > Some(3) || call.uri.path() == "/down" { status(410) } else { hundred(call) });
-    let run = |path, more| api.table(path, &format!("mirrors = ['{}']\n{more}\n{PAGED}", mirror.server.url("t"))).query(COUNT);
+    let api = Api::start(|call| {
+        if call.number("page") > Some(3) || call.uri.path() == "/down" { status(410) } else { hundred(call) }
+    });
+    let run = |path, more| {
+        api.table(path, &format!("mirrors = ['{}']\n{more}\n{PAGED}", mirror.server.url("t"))).query(COUNT)
+    };
     assert_eq!(run("down", "").rows(), ["100"]);
     assert_eq!(run("t", "identical = true").rows(), ["100"]);
     assert!(run("t", "").error().contains("`identical`"));

@@ -9,7 +9,10 @@ fn filters_and_keys_are_sent_in_batches() {
     assert_eq!(project.query("select id from t where id in (11, 55, 99) and id <> 55").sorted_rows(), ["11", "99"]);
     assert!(api.take().len() <= 3);
     project.write("keys.csv", "k,note\n17,a\n17,b\n,c\n42,d\n300,e\n");
-    assert_eq!(project.query("select id, note from t join 'keys.csv' on id = k").sorted_rows(), ["17,a", "17,b", "42,d"]);
+    assert_eq!(
+        project.query("select id, note from t join 'keys.csv' on id = k").sorted_rows(),
+        ["17,a", "17,b", "42,d"]
+    );
     assert_eq!(api.take_uris(), ["/t?id=17,42&page=1", "/t?id=300&page=1", "/t?page=1"]);
 }
 
@@ -54,5 +57,8 @@ fn nested_values_are_structs_lists_or_json() {
     let project = api.table("t", "rest = {}");
     let sql = "select t.user.name, t.user->>'age', t.user->>'no', tags->>1, extra->'a'->>'deep', extra->>'b' from t";
     assert_eq!(project.query(sql).rows(), ["ann,30,,y,1,", "bob,,,,,two", ",,,,,"]);
-    assert_eq!(project.query("select count(*) from t where extra->>'b' = 'two' and t.user->>'name' like 'b%'").rows(), ["1"]);
+    assert_eq!(
+        project.query("select count(*) from t where extra->>'b' = 'two' and t.user->>'name' like 'b%'").rows(),
+        ["1"]
+    );
 }

@@ -75,7 +75,8 @@ fn a_service_that_ignores_the_page_or_loses_one_is_an_error() {
 
 #[test]
 fn rows_that_shift_between_pages_come_once_with_a_warning() {
-    let api = Api::start(|call| ok(json!({"pages": 2, "data": if call.number == 0 { ids([1, 2, 3]) } else { ids([3, 4]) }})));
+    let api =
+        Api::start(|call| ok(json!({"pages": 2, "data": if call.number == 0 { ids([1, 2, 3]) } else { ids([3, 4]) }})));
     let outcome = api.table("t", &format!("key = ['id']\n{PAGED}")).query("select id from t");
     assert_eq!(outcome.sorted_rows(), ["1", "2", "3", "4"]);
     assert!(outcome.stderr.contains("pages shifted"));

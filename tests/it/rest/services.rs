@@ -22,7 +22,8 @@ fn stripe() {
         let data: Value = charges.by_ref().take(call.number("limit").unwrap()).collect();
         ok(json!({"object": "list", "data": data, "has_more": charges.next().is_some()}))
     });
-    let project = example(include_str!("../../../examples/rest/stripe.toml"), "https://api.stripe.com", &api).env("STRIPE_KEY", "sk");
+    let project = example(include_str!("../../../examples/rest/stripe.toml"), "https://api.stripe.com", &api)
+        .env("STRIPE_KEY", "sk");
     assert_eq!(project.query("select count(*), sum(amount) from charges").rows(), ["250,31125"]);
     assert_eq!(api.take().len(), 3);
     let sql = "select order_no, metadata->>'order_no' as m from charges where created > '2025-01-01 01:00' and created <= '2025-01-01 03:00'";
@@ -41,11 +42,15 @@ fn github() {
         } else if path.contains("private") {
             return with(status(403), "x-ratelimit-remaining", 4999);
         }
-        let issues = ok(json!([{"number": page, "state": "open", "user": {"login": "octo"}, "updated_at": "2025-03-01T10:00:00Z"}]));
-        let link = |page, rel| format!("<http://{}{path}?state={state}&page={page}>; rel=\"{rel}\"", call.header("host"));
+        let issues = ok(
+            json!([{"number": page, "state": "open", "user": {"login": "octo"}, "updated_at": "2025-03-01T10:00:00Z"}]),
+        );
+        let link =
+            |page, rel| format!("<http://{}{path}?state={state}&page={page}>; rel=\"{rel}\"", call.header("host"));
         with(issues, "link", if page == 1 { [link(2, "last"), link(2, "next")].join(", ") } else { link(1, "prev") })
     });
-    let project = example(include_str!("../../../examples/rest/github.toml"), "https://api.github.com", &api).env("GITHUB_TOKEN", "t");
+    let project = example(include_str!("../../../examples/rest/github.toml"), "https://api.github.com", &api)
+        .env("GITHUB_TOKEN", "t");
     let sql = "select number, author from issues where owner = 'a' and repo = 'busy' and state = 'open' and updated_at >= '2025-01-01'";
     assert_eq!(project.query(sql).rows(), ["1,octo", "2,octo"]);
     let calls = api.take();
@@ -55,7 +60,8 @@ fn github() {
     assert_eq!(api.take().len(), 1);
 
     project.write("repos.csv", "owner,repo\na,x\nb,y\na,x\n");
-    let outcome = project.query("select owner, repo, count(*) from 'repos.csv' join issues using (owner, repo) group by 1, 2");
+    let outcome =
+        project.query("select owner, repo, count(*) from 'repos.csv' join issues using (owner, repo) group by 1, 2");
     assert_eq!(outcome.sorted_rows(), ["a,x,4", "b,y,2"]);
     assert_eq!(api.take().len(), 4);
 }

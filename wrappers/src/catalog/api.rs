@@ -22,8 +22,8 @@ pub struct ApiSpec {
     pub concurrency: usize,
     pub rate_limit: Option<Rate>,
     pub throttle: Throttle,
-/// For the first copy only.
-pub oauth2: Option<OAuth2>,
+    /// For the first copy only.
+    pub oauth2: Option<OAuth2>,
     /// For one query.
     pub max_requests: Option<usize>,
     pub identical: bool,
@@ -70,8 +70,8 @@ pub struct Endpoint {
     /// Defaults, which a pushed filter replaces.
     pub params: Vec<(String, Secret)>,
     /// The JSON that is sent by POST; with none, the method is GET.
-pub body: Option<Secret>,
-/// Statuses that mean "no rows".
+    pub body: Option<Secret>,
+    /// Statuses that mean "no rows".
     pub missing: Vec<u16>,
     /// The most requests in flight for this table; at least 1.
     pub concurrency: usize,
@@ -175,7 +175,7 @@ impl ApiSpec {
             rate_limit: keys.get("rate_limit", |value| value.parsed("a rate such as \"5000/h\" or \"10/5s\"", rate))?,
             throttle: keys.or_default("throttle", |value| value.section(throttle))?,
             oauth2: keys.get("oauth2", |value| value.section(oauth2))?,
-max_requests: keys.get("max_requests", Value::count)?,
+            max_requests: keys.get("max_requests", Value::count)?,
             identical: site.identical,
             hints: site.hints,
             endpoints: BTreeMap::new(),
@@ -197,7 +197,7 @@ max_requests: keys.get("max_requests", Value::count)?,
             rows: rest.or_default("rows", pointer)?,
             params: rest.or_default("params", |all| all.map(parameter))?,
             body: body(&mut rest)?,
-missing: rest.or_default("missing", statuses)?,
+            missing: rest.or_default("missing", statuses)?,
             concurrency: rest.get("concurrency", concurrency)?.or(limit).unwrap_or(4),
             paging: rest.get("paging", |value| value.section(paging))?,
             lookups: rest.or_default("lookup", |all| {
@@ -208,30 +208,42 @@ missing: rest.or_default("missing", statuses)?,
             key: keys.or_default("key", Value::texts)?,
         };
         if endpoint.body.is_none() && endpoint.parameters().any(|name| name.starts_with('/')) {
-return Err(rest.whole.mistake("has a parameter that points into the body, so it needs `method = \"POST\"`"));
-}
-self.concurrency = limit.unwrap_or(self.concurrency.max(endpoint.concurrency));
+            return Err(rest
+                .whole
+                .mistake("has a parameter that points into the body, so it needs `method = \"POST\"`"));
+        }
+        self.concurrency = limit.unwrap_or(self.concurrency.max(endpoint.concurrency));
         self.endpoints.insert(name.into(), endpoint);
         rest.finish()
     }
 }
 
 impl Endpoint {
-pub fn method(&self) -> Method { if self.body.is_some() { Method::POST } else { Method::GET } }
+    pub fn method(&self) -> Method {
+        if self.body.is_some() { Method::POST } else { Method::GET }
+    }
 
-fn parameters(&self) -> impl Iterator<Item = &String> {
-    let paging = match &self.paging {
-        Some(Paging::Page { param, .. } | Paging::Offset { param, .. } | Paging::Cursor { param, .. }) => Some(param),
-        _ => None,
-    };
-    let lookups = self.lookups.iter().flat_map(|lookup| lookup.bounds.iter().map(|(_, param)| param).chain(&lookup.param));
-    self.params.iter().map(|(name, _)| name).chain(paging).chain(lookups)
-}
+    fn parameters(&self) -> impl Iterator<Item = &String> {
+        let paging = match &self.paging {
+            Some(Paging::Page { param, .. } | Paging::Offset { param, .. } | Paging::Cursor { param, .. }) => {
+                Some(param)
+            }
+            _ => None,
+        };
+        let lookups =
+            self.lookups.iter().flat_map(|lookup| lookup.bounds.iter().map(|(_, param)| param).chain(&lookup.param));
+        self.params.iter().map(|(name, _)| name).chain(paging).chain(lookups)
+    }
 }
 
 impl Encoding {
-/// The length of its unit.
-pub fn nanoseconds(self) -> i64 { match self { Self::Unix => 1_000_000_000, Self::UnixMs => 1_000_000 } }
+    /// The length of its unit.
+    pub fn nanoseconds(self) -> i64 {
+        match self {
+            Self::Unix => 1_000_000_000,
+            Self::UnixMs => 1_000_000,
+        }
+    }
 }
 
 impl Replica<Vec<Location>> {
@@ -272,7 +284,9 @@ fn body(keys: &mut Keys) -> Result<Option<Secret>> {
     let body = keys.get("body", |value| match posts {
         Some(false) => Err(value.mistake("is sent only by POST")),
         _ if value.is_section() => Ok(value.json()?.to_string()),
-        _ => value.parsed("a table, or a string of JSON", |text| serde_json::from_str::<serde_json::Value>(text).ok()).map(|json| json.to_string()),
+        _ => value
+            .parsed("a table, or a string of JSON", |text| serde_json::from_str::<serde_json::Value>(text).ok())
+            .map(|json| json.to_string()),
     })?;
     Ok(body.or((posts == Some(true)).then(|| "{}".into())).map(Secret::new))
 }
@@ -331,10 +345,11 @@ fn lookup(column: String, keys: &mut Keys) -> Result<Lookup> {
         bounds.extend(keys.get(key, Value::text)?.map(|param| (comparison, param)));
     }
     // With no bounds there is only equality, which goes by the column's name unless it is given another.
-let param = keys.get("param", Value::text)?.or_else(|| bounds.is_empty().then(|| column.clone()));
-Ok(Lookup { column,
+    let param = keys.get("param", Value::text)?.or_else(|| bounds.is_empty().then(|| column.clone()));
+    Ok(Lookup {
+        column,
         param,
-max_values: keys.get("max_values", Value::count)?.unwrap_or(1),
+        max_values: keys.get("max_values", Value::count)?.unwrap_or(1),
         required: keys.or_default("required", Value::flag)?,
         bounds,
         encode: keys.get("encode", encoding)?,
@@ -352,9 +367,9 @@ fn column((name, value): (String, Value)) -> Result<RestColumn> {
     value.section(|keys| {
         let data_type = keys.required("type", column_type)?;
         let from = keys.get("from", |from| match data_type {
-DataType::Timestamp(..) => encoding(from),
-_ => Err(from.mistake("needs the type timestamp or timestamptz")),
-})?;
-Ok(RestColumn { name, data_type, path: keys.get("path", pointer)?, from })
+            DataType::Timestamp(..) => encoding(from),
+            _ => Err(from.mistake("needs the type timestamp or timestamptz")),
+        })?;
+        Ok(RestColumn { name, data_type, path: keys.get("path", pointer)?, from })
     })
 }

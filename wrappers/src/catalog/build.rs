@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-
-
 use super::{ApiSpec, SourceKind, SourceSpec};
 use crate::{Result, Wrapper};
 

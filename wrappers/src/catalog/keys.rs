@@ -218,15 +218,15 @@ impl<'t> Value<'t> {
     }
 
     pub fn json(&self) -> Result<serde_json::Value> {
-Ok(match self.value.get_ref() {
-DeValue::Table(_) => self.map(|_, value| value.json())?.into_iter().collect(),
-DeValue::Array(_) => self.list(Value::json)?.into(),
-DeValue::String(_) => self.text()?.into(),
-_ => self.scalar()?.parse().map_err(|_| self.expected("a value that JSON has"))?,
-})
-}
+        Ok(match self.value.get_ref() {
+            DeValue::Table(_) => self.map(|_, value| value.json())?.into_iter().collect(),
+            DeValue::Array(_) => self.list(Value::json)?.into(),
+            DeValue::String(_) => self.text()?.into(),
+            _ => self.scalar()?.parse().map_err(|_| self.expected("a value that JSON has"))?,
+        })
+    }
 
-pub fn secret(&self) -> Result<Secret> {
+    pub fn secret(&self) -> Result<Secret> {
         let secret = Secret::new(self.text()?);
         Edit::secret(self);
         Ok(secret)

@@ -72,11 +72,11 @@ impl Client {
     }
 
     fn note_round_trip(&self, took: Duration) {
-let mut quickest = self.round_trip.lock();
-*quickest = Some(quickest.map_or(took, |quickest| quickest.min(took)));
-}
+        let mut quickest = self.round_trip.lock();
+        *quickest = Some(quickest.map_or(took, |quickest| quickest.min(took)));
+    }
 
-async fn attempt(&self, resource: &Resource, request: &Request, attempt: Attempt) -> Result<Reply, Fault> {
+    async fn attempt(&self, resource: &Resource, request: &Request, attempt: Attempt) -> Result<Reply, Fault> {
         let (spec, endpoint, copy) = (&self.service.spec, &resource.endpoint, attempt.copy());
         let admit = |chosen: Option<&usize>| match chosen {
             Some(chosen) if *chosen != copy && !spec.identical => {
@@ -97,14 +97,26 @@ async fn attempt(&self, resource: &Resource, request: &Request, attempt: Attempt
             return Err(named(http::refusal(&response)));
         }
         let url = response.url().clone().into();
-        let links = response.headers().get_all(header::LINK).iter().map(|link| String::from_utf8_lossy(link.as_bytes())).join(",");
+        let links = response
+            .headers()
+            .get_all(header::LINK)
+            .iter()
+            .map(|link| String::from_utf8_lossy(link.as_bytes()))
+            .join(",");
         // Also that of a `missing` status, so that the connection can be used again.
         let body = read_body(response, &attempt).await.map_err(named)?;
         admit(Some(self.chosen.get_or_init(|| copy)))?;
         Ok(Reply { place, url, body: (!missing).then_some(body), links })
     }
 
-    async fn send(&self, resource: &Resource, request: &Request, mut url: Url, place: &str, attempt: &Attempt) -> Result<Response, Fault> {
+    async fn send(
+        &self,
+        resource: &Resource,
+        request: &Request,
+        mut url: Url,
+        place: &str,
+        attempt: &Attempt,
+    ) -> Result<Response, Fault> {
         let copy = attempt.copy();
         let home = resource.endpoint.urls[copy].expose();
         let at_home = url.origin() == home.origin();
@@ -124,7 +136,6 @@ async fn attempt(&self, resource: &Resource, request: &Request, attempt: Attempt
             return Err(Fault::permanent("refused to follow a link to another origin with a body, or without TLS"));
         }
 
-        
         let tokens = self.service.tokens.as_ref().filter(|_| at_home && copy == 0);
         let quota = &self.service.quotas[copy];
         let mut rejected = None;
@@ -135,7 +146,9 @@ async fn attempt(&self, resource: &Resource, request: &Request, attempt: Attempt
             }
             attempt.request(place);
             let asked = Instant::now();
-            let response = http::send(resource.endpoint.method(), url.clone(), headers.clone(), body.clone().map(Into::into)).await?;
+            let response =
+                http::send(resource.endpoint.method(), url.clone(), headers.clone(), body.clone().map(Into::into))
+                    .await?;
             self.note_round_trip(asked.elapsed());
             quota.observe(&response)?;
             // A token may be revoked before its time, so one new one is tried.

@@ -67,16 +67,22 @@ pub fn listings(table: &Table, scan: &Scan) -> Result<Vec<Listing>> {
 }
 
 fn required_tuples(table: &Table, scan: &Scan, inputs: &[&Input]) -> Result<Tuples> {
-    let columns = |keep: fn(&Input) -> bool| inputs.iter().filter(|input| keep(input)).map(|input| input.column).collect_vec();
+    let columns =
+        |keep: fn(&Input) -> bool| inputs.iter().filter(|input| keep(input)).map(|input| input.column).collect_vec();
     let filters = Finder { scan, columns: &columns(|_| true), through_casts: true }.filters()?;
     let keys = Finder { scan, columns: &columns(|input| input.default.is_none()), through_casts: true }.keys()?;
     let mut tuples = filters.and(keys)?;
     for input in inputs {
         match &input.default {
             _ if tuples.columns.contains(&input.column) => {}
-            Some(default) => tuples = tuples.and(Tuples { columns: vec![input.column], rows: vec![vec![default.clone()]] })?,
+            Some(default) => {
+                tuples = tuples.and(Tuples { columns: vec![input.column], rows: vec![vec![default.clone()]] })?
+            }
             None => {
-                let cause = format!("it cannot be listed without `{0}`: add `where {0} = …`, or join on it", input.lookup.column);
+                let cause = format!(
+                    "it cannot be listed without `{0}`: add `where {0} = …`, or join on it",
+                    input.lookup.column
+                );
                 return Err(Error::Data { place: table.resource.name.clone(), cause }.into());
             }
         }
@@ -86,11 +92,14 @@ fn required_tuples(table: &Table, scan: &Scan, inputs: &[&Input]) -> Result<Tupl
 
 /// One listing a tuple, except that the values of one column are asked for together where the service allows it.
 fn batches(tuples: Tuples, inputs: &[Input]) -> Vec<Listing> {
-    let inputs = tuples.columns.iter().filter_map(|column| inputs.iter().find(|input| input.column == *column)).collect_vec();
+    let inputs =
+        tuples.columns.iter().filter_map(|column| inputs.iter().find(|input| input.column == *column)).collect_vec();
     let Some(batched) = inputs.iter().position_max_by_key(|input| input.lookup.max_values) else { return vec![] };
     let text = |value: &ScalarValue| value.try_as_str().flatten().map(str::to_owned);
     // No URL names these: they would lead to another path.
-    let has_no_url = |(input, value): (&&Input, &ScalarValue)| input.in_path && matches!(text(value).as_deref(), Some("" | "." | ".."));
+    let has_no_url = |(input, value): (&&Input, &ScalarValue)| {
+        input.in_path && matches!(text(value).as_deref(), Some("" | "." | ".."))
+    };
     let rows = tuples.rows.into_iter().filter(|row| !inputs.iter().zip(row).any(has_no_url));
     let mut groups: Vec<(Vec<ScalarValue>, Vec<ScalarValue>)> = vec![];
     let mut open = foldhash::HashMap::default();
@@ -119,7 +128,8 @@ impl Listing {
         let mut request = Request::default();
         for (input, values) in &values {
             let mut encoded = values.iter().map(|value| encode(value, input.lookup.encode, false));
-            let value = if input.lookup.max_values > 1 { encoded.collect() } else { encoded.next().unwrap_or_default() };
+            let value =
+                if input.lookup.max_values > 1 { encoded.collect() } else { encoded.next().unwrap_or_default() };
             match &input.lookup.param {
                 Some(param) if !input.in_path => request.params.push((param.clone(), value)),
                 _ => request.path.push((input.lookup.column.clone(), value)),
@@ -132,20 +142,25 @@ impl Listing {
 /// The range parameters that the filters imply. Text has none, as the service may order it differently.
 fn bounds(input: &Input, scan: &Scan) -> Vec<(String, Value)> {
     use {Comparison::*, Operator::*};
-    let is_column = |expr: &Expr| matches!(expr, Expr::Column(column) if scan.position(&column.name) == Some(input.column));
+    let is_column =
+        |expr: &Expr| matches!(expr, Expr::Column(column) if scan.position(&column.name) == Some(input.column));
     let comparisons = scan.filters.iter().flat_map(split_conjunction).flat_map(|filter| match filter {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_column(left) => vec![(Some(*op), right)],
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_column(right) => vec![(op.swap(), left)],
-        Expr::Between(range) if !range.negated && is_column(&range.expr) => vec![(Some(GtEq), &range.low), (Some(LtEq), &range.high)],
+        Expr::Between(range) if !range.negated && is_column(&range.expr) => {
+            vec![(Some(GtEq), &range.low), (Some(LtEq), &range.high)]
+        }
         _ => vec![],
     });
     let literals = comparisons.filter_map(|(op, value)| Some((op?, value.as_literal()?)));
     let literals = literals.filter(|(_, value)| !value.is_null() && value.try_as_str().is_none()).collect_vec();
     let side = |upper: bool| {
-        let (strict, loose, strict_op, loose_op) = if upper { (Less, LessOrEqual, Lt, LtEq) } else { (Greater, GreaterOrEqual, Gt, GtEq) };
+        let (strict, loose, strict_op, loose_op) =
+            if upper { (Less, LessOrEqual, Lt, LtEq) } else { (Greater, GreaterOrEqual, Gt, GtEq) };
         let limits = literals.iter().filter(|(op, _)| [strict_op, loose_op, Eq].contains(op));
         let (op, limit) = limits.reduce(|a, b| if (b.1 < a.1) == upper { b } else { a })?;
-        let param = |wanted| input.lookup.bounds.iter().find(|(bound, _)| *bound == wanted).map(|(_, param)| param.clone());
+        let param =
+            |wanted| input.lookup.bounds.iter().find(|(bound, _)| *bound == wanted).map(|(_, param)| param.clone());
         let value = encode(limit, input.lookup.encode, upper);
         let exact = if *op == strict_op { param(strict).or(param(loose)) } else { param(loose) };
         // `<= 7` is `< 8` in whole numbers.
@@ -168,7 +183,11 @@ fn encode(value: &ScalarValue, encoding: Option<Encoding>, up: bool) -> Value {
         _ => {
             let text = value.cast_to(&DataType::Utf8).unwrap_or_else(|_| value.clone()).to_string();
             let is_bare = data_type.is_numeric() || data_type == DataType::Boolean;
-            is_bare.then(|| serde_json::from_str(&text).ok()).flatten().filter(|bare: &Value| *bare.to_string() == text).unwrap_or(text.into())
+            is_bare
+                .then(|| serde_json::from_str(&text).ok())
+                .flatten()
+                .filter(|bare: &Value| *bare.to_string() == text)
+                .unwrap_or(text.into())
         }
     }
 }

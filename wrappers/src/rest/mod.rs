@@ -74,7 +74,8 @@ impl Rest {
     pub fn new(spec: ApiSpec) -> Self {
         let resource = |(name, endpoint): (&String, &Endpoint)| {
             let in_path = request::path_columns(endpoint).map(|column| (column, DataType::Utf8View));
-            let columns = in_path.chain(endpoint.columns.clone()).map(|(column, kind)| (column, ColumnType(kind))).collect();
+            let columns =
+                in_path.chain(endpoint.columns.clone()).map(|(column, kind)| (column, ColumnType(kind))).collect();
             let reader = Reader::new(Format::Json, Options { columns, ..Options::default() });
             let turns = Semaphore::new(endpoint.concurrency);
             (name.clone(), Arc::new(Resource { name: name.clone(), endpoint: endpoint.clone(), turns, reader }))
@@ -130,7 +131,12 @@ impl Abilities for Api {
         let table = &self.tables[scan.table.relation];
         let tested = scan.filters.iter().chain(scan.keys.iter().map(|key| &key.expr)).flat_map(Expr::column_refs);
         let tested = tested.filter_map(|column| scan.position(&column.name)).collect_vec();
-        let by = table.inputs.iter().filter(|input| tested.contains(&input.column)).map(|input| &input.lookup.column).join(", ");
+        let by = table
+            .inputs
+            .iter()
+            .filter(|input| tested.contains(&input.column))
+            .map(|input| &input.lookup.column)
+            .join(", ");
         let shown = Request::default().url(&table.resource.endpoint, 0).1.replace("%7B", "{").replace("%7D", "}");
         format!("{} {shown}{}{by}", table.resource.endpoint.method(), if by.is_empty() { "" } else { " by " })
     }
@@ -143,6 +149,11 @@ impl Source for Api {
 
     fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {
         let Rel::Scan(scan) = &request else { return internal_err!("an API takes only scans") };
-        Ok(vec![scan::batches(Arc::clone(&self.client), Arc::clone(&self.tables[scan.table.relation]), scan, &context)?])
+        Ok(vec![scan::batches(
+            Arc::clone(&self.client),
+            Arc::clone(&self.tables[scan.table.relation]),
+            scan,
+            &context,
+        )?])
     }
 }

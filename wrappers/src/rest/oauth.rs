@@ -32,7 +32,9 @@ impl Tokens {
     /// The `Authorization` header to send: a new one if the service has `rejected` the one that is held.
     pub async fn header(&self, rejected: Option<&HeaderValue>, attempt: &Attempt) -> Result<HeaderValue, Fault> {
         let mut held = attempt.excused(self.held.lock()).await;
-        held.take_if(|(header, renew)| Some(&*header) == rejected || renew.is_some_and(|renew| renew <= Instant::now()));
+        held.take_if(|(header, renew)| {
+            Some(&*header) == rejected || renew.is_some_and(|renew| renew <= Instant::now())
+        });
         if let Some((header, _)) = &*held {
             return Ok(header.clone());
         }
@@ -51,10 +53,12 @@ impl Tokens {
             return Err(http::refusal(&response));
         }
         let reply: serde_json::Value = serde_json::from_slice(&read_body(response, attempt).await?).unwrap_or_default();
-        let header = reply["access_token"].as_str().and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
+        let header =
+            reply["access_token"].as_str().and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
         let mut header = header.ok_or_else(|| Fault::permanent("the reply has no `access_token`"))?;
         header.set_sensitive(true);
-        let life = reply["expires_in"].as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds * RENEW_AFTER).ok());
+        let life =
+            reply["expires_in"].as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds * RENEW_AFTER).ok());
         Ok((header, life.and_then(|life| asked.checked_add(life))))
     }
 
@@ -62,7 +66,11 @@ impl Tokens {
         let OAuth2 { token_url, client_id, client_secret, scope, audience } = &self.grant;
         let mut url = token_url.expose().clone();
         let mut fields = vec![("grant_type", "client_credentials")];
-        fields.extend([("scope", scope), ("audience", audience)].into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))));
+        fields.extend(
+            [("scope", scope), ("audience", audience)]
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value.as_deref()?))),
+        );
         if in_form {
             fields.extend([("client_id", client_id.as_str()), ("client_secret", client_secret.expose())]);
         } else {

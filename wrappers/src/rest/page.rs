@@ -121,7 +121,9 @@ impl Page {
         };
         let cursor = |value: &str| serde_json::from_str(value).ok().filter(|value| value != "" && value != false);
         let number = if let Position::Number(number) = self.position { number } else { 0 };
-        let numbered = |next: u64, end: Option<u64>| end.map_or(!rows.is_empty(), |end| next < end).then_some(Position::Number(next));
+        let numbered = |next: u64, end: Option<u64>| {
+            end.map_or(!rows.is_empty(), |end| next < end).then_some(Position::Number(next))
+        };
         self.next = match paging {
             Paging::Page { first, total_pages, .. } => {
                 self.end = total("total_pages", total_pages)?.map(|pages| first + pages);
@@ -134,11 +136,15 @@ impl Page {
             Paging::Cursor { next: Cursor::Body(pointer), .. } => at(pointer).and_then(cursor).map(Position::Cursor),
             Paging::Cursor { next: Cursor::LastRow { field, more }, .. } => {
                 let more = match more {
-                    Some(more) => at(more).and_then(|flag| flag.parse().ok()).ok_or_else(|| lacks("more", more, "a boolean"))?,
+                    Some(more) => {
+                        at(more).and_then(|flag| flag.parse().ok()).ok_or_else(|| lacks("more", more, "a boolean"))?
+                    }
                     None => !rows.is_empty(),
                 };
-                let last = || rows.last().and_then(|row| raw::pointer(row, field)).and_then(raw::present).and_then(cursor);
-                let next = || last().ok_or_else(|| format!("there are more pages, but no last row with {}", Quoted(field)));
+                let last =
+                    || rows.last().and_then(|row| raw::pointer(row, field)).and_then(raw::present).and_then(cursor);
+                let next =
+                    || last().ok_or_else(|| format!("there are more pages, but no last row with {}", Quoted(field)));
                 more.then(next).transpose()?.map(Position::Cursor)
             }
             Paging::Link { next } => {
@@ -147,7 +153,8 @@ impl Page {
                     None => next_link(&reply.links).map(Into::into),
                 };
                 let url = link.filter(|link| !link.is_empty()).map(|link| reply.url.expose().join(&link)).transpose();
-                url.map_err(|error| format!("the link to the next page is no URL: {error}"))?.map(|url| Position::Link(url.into()))
+                url.map_err(|error| format!("the link to the next page is no URL: {error}"))?
+                    .map(|url| Position::Link(url.into()))
             }
         };
         Ok(())
@@ -162,7 +169,8 @@ fn lacks(key: &str, pointer: &str, what: &str) -> String {
 fn next_link(links: &str) -> Option<&str> {
     let is_next = |parameter: &str| {
         let (name, relations) = parameter.split_once('=').unwrap_or_default();
-        name.trim().eq_ignore_ascii_case("rel") && relations.split(['"', ' ']).any(|rel| rel.eq_ignore_ascii_case("next"))
+        name.trim().eq_ignore_ascii_case("rel")
+            && relations.split(['"', ' ']).any(|rel| rel.eq_ignore_ascii_case("next"))
     };
     let mut links = links.split('<').filter_map(|link| link.split_once('>'));
     links.find(|(_, parameters)| parameters.split([';', ',']).any(is_next)).map(|(target, _)| target)

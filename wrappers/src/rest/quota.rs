@@ -42,7 +42,7 @@ impl Quota {
             while sent.pop_front_if(|at| at.elapsed() >= period).is_some() {}
         }
         let paused = || Some(*self.resumes.lock()).filter(|resumes| *resumes > Instant::now());
-while let Some(resumes) = paused() {
+        while let Some(resumes) = paused() {
             sleep_until(resumes).await;
         }
         sent.extend(self.rate.map(|_| Instant::now()));
@@ -56,9 +56,11 @@ while let Some(resumes) = paused() {
         let status = response.status();
         // A 403 with requests to spare is about something else.
         let declared = self.throttle.status.contains(&status.as_u16());
-        let refused = status.as_u16() == 429 || (declared && (used_up != Some(false) || http::retry_after(response).is_some()));
+        let refused =
+            status.as_u16() == 429 || (declared && (used_up != Some(false) || http::retry_after(response).is_some()));
         let wait = match refused {
-            true => http::retry_after(response).or(reset.filter(|_| used_up != Some(false)).map(|wait| wait.max(LEAST_WAIT))),
+            true => http::retry_after(response)
+                .or(reset.filter(|_| used_up != Some(false)).map(|wait| wait.max(LEAST_WAIT))),
             false => reset.filter(|_| used_up == Some(true)),
         };
         if let Some(wait) = wait {
@@ -78,8 +80,12 @@ while let Some(resumes) = paused() {
 fn time_until(reset: &str) -> Option<Duration> {
     let at = match reset.parse::<f64>() {
         Ok(seconds @ ..1e9) => return Duration::try_from_secs_f64(seconds).ok(),
-        Ok(count) => UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(if count < 1e12 { count } else { count / 1e3 }).ok()?)?,
-        Err(_) => httpdate::parse_http_date(reset).ok().or(chrono::DateTime::parse_from_rfc3339(reset).ok().map(Into::into))?,
+        Ok(count) => {
+            UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(if count < 1e12 { count } else { count / 1e3 }).ok()?)?
+        }
+        Err(_) => httpdate::parse_http_date(reset)
+            .ok()
+            .or(chrono::DateTime::parse_from_rfc3339(reset).ok().map(Into::into))?,
     };
     Some(at.duration_since(SystemTime::now()).unwrap_or_default())
 }

@@ -36,7 +36,8 @@ impl Request {
         }
         let mut url = endpoint.urls[copy].expose().clone();
         let fill = |path: String, (name, value): &(String, Value)| {
-            let placeholder = placeholders(&path).find(|(_, found)| found == name).map(|(written, _)| written.to_owned());
+            let placeholder =
+                placeholders(&path).find(|(_, found)| found == name).map(|(written, _)| written.to_owned());
             placeholder.map_or(path.clone(), |written| path.replace(&written, &escaped(value)))
         };
         url.set_path(&self.path.iter().fold(url.path().to_owned(), fill));
@@ -49,7 +50,12 @@ impl Request {
         let defaults = endpoint.params.iter().filter(|(name, _)| is_default(name) && !in_path.contains(name));
         let defaults = defaults.map(|(name, value)| pair(name, &value.expose().into()));
         let secret = written.map(String::from).chain(defaults).join("&");
-        let open = self.params.iter().filter(|(name, _)| !name.starts_with('/')).map(|(name, value)| pair(name, value)).join("&");
+        let open = self
+            .params
+            .iter()
+            .filter(|(name, _)| !name.starts_with('/'))
+            .map(|(name, value)| pair(name, value))
+            .join("&");
 
         url.set_query(Some(&*secret).filter(|query| !query.is_empty()));
         let mut shown = SecretUrl::from(url.clone()).to_string();

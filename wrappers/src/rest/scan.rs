@@ -37,7 +37,8 @@ pub fn batches(client: Arc<Client>, table: Arc<Table>, scan: &Scan, context: &Sc
     }
     let shard = Shard::new(&table.layout, &table.resource.name, scan, context)?;
     let schema = shard.selection.schema();
-    let scanner = Arc::new(Scanner { table, shard, wanted: scan.limit.unwrap_or(usize::MAX).into(), has_shifted: false.into() });
+    let scanner =
+        Arc::new(Scanner { table, shard, wanted: scan.limit.unwrap_or(usize::MAX).into(), has_shifted: false.into() });
     let read = move |listing: Listing| {
         let start = (Arc::clone(&scanner), scanner.table.walk(&client, &listing), listing, Seen::default());
         let pages = stream::try_unfold(start, |(scanner, mut walk, listing, mut seen)| async move {
@@ -58,12 +59,20 @@ impl Scanner {
         let mut fields = Columns::new(&table.keys, &|_| true);
         let is_declared = table.resource.endpoint.schema.is_some();
         for record in page.rows() {
-            let pushed = fields.push(record, &mut |key| if !is_declared { self.shard.leave_out(key) });
+            let pushed = fields.push(record, &mut |key| {
+                if !is_declared {
+                    self.shard.leave_out(key)
+                }
+            });
             pushed.map_err(|error| page.error(json::cause(&error)))?;
         }
         let values = |column: usize, rows: &[u32]| -> Vec<Option<&str>> {
             let (field, pointer) = &table.origins[column];
-            fields.values(*field, rows).into_iter().map(|value| raw::pointer(value?, pointer).and_then(raw::present)).collect()
+            fields
+                .values(*field, rows)
+                .into_iter()
+                .map(|value| raw::pointer(value?, pointer).and_then(raw::present))
+                .collect()
         };
         let convert = |column: usize, rows: &[u32]| {
             let values = values(column, rows);
@@ -78,24 +87,37 @@ impl Scanner {
             match &asked[..] {
                 [only] if input.in_path || is_absent => constants.push((input.column, only)),
                 _ if is_absent => {
-                    let cause = format!("the rows lack {}, so its `max_values` must be 1", Quoted(&input.lookup.column));
+                    let cause =
+                        format!("the rows lack {}, so its `max_values` must be 1", Quoted(&input.lookup.column));
                     return Err(page.error(cause).into());
                 }
                 _ => {
                     let (found, asked): (_, HashSet<_>) = (convert(input.column, &rows)?, asked.iter().collect());
-                    let matches = |at: &usize| ScalarValue::try_from_array(&found, *at).is_ok_and(|value| asked.contains(&value));
+                    let matches =
+                        |at: &usize| ScalarValue::try_from_array(&found, *at).is_ok_and(|value| asked.contains(&value));
                     rows = (0..rows.len()).filter(matches).map(|at| rows[at]).collect();
                 }
             }
         }
-        let constant = |column: usize| constants.iter().find(|(constant, _)| *constant == column).map(|(_, value)| *value);
+        let constant =
+            |column: usize| constants.iter().find(|(constant, _)| *constant == column).map(|(_, value)| *value);
 
-        let key: Vec<_> = table.key.iter().filter(|column| constant(**column).is_none()).map(|column| values(*column, &rows)).collect();
+        let key: Vec<_> = table
+            .key
+            .iter()
+            .filter(|column| constant(**column).is_none())
+            .map(|column| values(*column, &rows))
+            .collect();
         let identity = |at: usize| key.iter().map(|values| values[at].map(str::to_owned)).collect::<Option<Vec<_>>>();
         let before = rows.len();
-        rows = (0..before).filter(|at| key.is_empty() || identity(*at).is_none_or(|key| seen.insert(key))).map(|at| rows[at]).collect();
+        rows = (0..before)
+            .filter(|at| key.is_empty() || identity(*at).is_none_or(|key| seen.insert(key)))
+            .map(|at| rows[at])
+            .collect();
         if rows.len() < before && !self.has_shifted.swap(true, Relaxed) {
-            self.shard.warn("pages shifted while they were read: repeated rows were dropped, and others may be missing".into());
+            self.shard.warn(
+                "pages shifted while they were read: repeated rows were dropped, and others may be missing".into(),
+            );
         }
 
         self.shard.selection.apply(rows, &|column, rows| -> crate::Result<ArrayRef> {

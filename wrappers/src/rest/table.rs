@@ -40,7 +40,9 @@ impl Table {
         let error = |cause| Error::Data { place: resource.name.clone(), cause };
         let (mut request, mut fetched, mut size) = (Request::default(), vec![], None);
         let layout = if let Some(schema) = &endpoint.schema {
-            let listed = schema.iter().map(|column| (column.name.clone(), column.data_type.clone(), column.from.map(Encoding::nanoseconds)));
+            let listed = schema
+                .iter()
+                .map(|column| (column.name.clone(), column.data_type.clone(), column.from.map(Encoding::nanoseconds)));
             let unlisted = path_columns(endpoint).filter(|name| schema.iter().all(|column| column.name != *name));
             resource.reader.declare(listed.chain(unlisted.map(|name| (name, DataType::Utf8View, None))))
         } else {
@@ -61,7 +63,9 @@ impl Table {
         let mut keys = Keys::default();
         let origin = |(position, name): (usize, &String)| {
             let path = endpoint.schema.as_ref().and_then(|schema| schema.get(position)?.path.as_deref());
-            let Some(path) = path.and_then(|path| path.strip_prefix('/')) else { return (keys.add(name), String::new()) };
+            let Some(path) = path.and_then(|path| path.strip_prefix('/')) else {
+                return (keys.add(name), String::new());
+            };
             let (key, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
             (keys.add(&key.replace("~1", "/").replace("~0", "~")), rest.to_owned())
         };
@@ -107,7 +111,8 @@ impl Table {
 
     /// Starts with the pages that were fetched for describing, if they belong to `listing`.
     pub fn walk(&self, client: &Arc<Client>, listing: &Listing) -> Walk {
-        let url = |request: &Request| (request.url(&self.resource.endpoint, 0).0, request.body(&self.resource.endpoint));
+        let url =
+            |request: &Request| (request.url(&self.resource.endpoint, 0).0, request.body(&self.resource.endpoint));
         let (described, pages) = &self.described;
         let known = if !pages.is_empty() && url(described) == url(&listing.request) { pages.clone() } else { vec![] };
         Walk::new(client, &self.resource, listing.request.clone(), known)
@@ -133,7 +138,12 @@ fn default<'a>(endpoint: &'a Endpoint, lookup: &Lookup) -> Option<&'a str> {
 fn example(endpoint: &Endpoint) -> Result<Request, String> {
     let mut request = Request::default();
     for (lookup, in_path) in lookups(endpoint).filter(|(lookup, _)| lookup.required) {
-        let unknown = || format!("it cannot be listed without {}, so its columns must be declared in `schema`", Quoted(&lookup.column));
+        let unknown = || {
+            format!(
+                "it cannot be listed without {}, so its columns must be declared in `schema`",
+                Quoted(&lookup.column)
+            )
+        };
         let value = default(endpoint, &lookup).ok_or_else(unknown)?;
         request.path.extend(in_path.then(|| (lookup.column.clone(), value.into())));
     }
@@ -145,5 +155,9 @@ fn extent(page: &Page, endpoint: &Endpoint) -> Option<(usize, usize)> {
     let (Some(_), rows) = (&page.next, page.len()) else { return Some((1, page.len())) };
     let (Position::Number(first), Some(end)) = (&page.position, page.end) else { return None };
     let count = (end - first) as usize;
-    Some(if matches!(endpoint.paging, Some(Paging::Page { .. })) { (count, count * rows) } else { (count.div_ceil(rows), count) })
+    Some(if matches!(endpoint.paging, Some(Paging::Page { .. })) {
+        (count, count * rows)
+    } else {
+        (count.div_ceil(rows), count)
+    })
 }

@@ -40,17 +40,21 @@ impl Finder<'_> {
     /// The key sets of one fragment line up row by row.
     fn fragment(&self, keys: Vec<&KeyFilter>) -> Result<Tuples> {
         let (mut columns, mut values) = (vec![], vec![]);
-        for (column, set) in keys.iter().filter_map(|key| self.column(&key.expr).zip(key.set.as_ref())).unique_by(|(column, _)| *column) {
+        for (column, set) in
+            keys.iter().filter_map(|key| self.column(&key.expr).zip(key.set.as_ref())).unique_by(|(column, _)| *column)
+        {
             let arrays = if keys.len() == 1 { vec![set.values()?] } else { set.rows().to_vec() };
             let mut scalars = vec![];
             for array in arrays {
                 let array = cast(&array, self.scan.table.description.schema.field(column).data_type())?;
-                (0..array.len()).try_for_each(|row| ScalarValue::try_from_array(&array, row).map(|value| scalars.push(value)))?;
+                (0..array.len())
+                    .try_for_each(|row| ScalarValue::try_from_array(&array, row).map(|value| scalars.push(value)))?;
             }
             columns.push(column);
             values.push(scalars);
         }
-        let rows = (0..values.iter().map(Vec::len).min().unwrap_or(0)).map(|row| values.iter().map(|column| column[row].clone()).collect());
+        let rows = (0..values.iter().map(Vec::len).min().unwrap_or(0))
+            .map(|row| values.iter().map(|column| column[row].clone()).collect());
         Ok(Tuples::new(columns, rows))
     }
 
@@ -96,7 +100,8 @@ impl Tuples {
 
     /// The natural join.
     pub fn and(self, other: Self) -> Result<Self> {
-        let (shared, added): (Vec<usize>, Vec<usize>) = other.columns.iter().partition(|column| self.columns.contains(column));
+        let (shared, added): (Vec<usize>, Vec<usize>) =
+            other.columns.iter().partition(|column| self.columns.contains(column));
         let matches = other.rows.iter().map(|row| (other.pick(row, &shared), other.pick(row, &added))).into_group_map();
         let joined = self.rows.iter().flat_map(|row| {
             matches.get(&self.pick(row, &shared)).into_iter().flatten().map(move |more| [&row[..], more].concat())
@@ -115,6 +120,10 @@ impl Tuples {
     }
 
     fn pick(&self, row: &[ScalarValue], columns: &[usize]) -> Vec<ScalarValue> {
-        columns.iter().filter_map(|column| self.columns.iter().position(|own| own == column)).map(|at| row[at].clone()).collect()
+        columns
+            .iter()
+            .filter_map(|column| self.columns.iter().position(|own| own == column))
+            .map(|at| row[at].clone())
+            .collect()
     }
 }

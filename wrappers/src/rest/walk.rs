@@ -50,7 +50,9 @@ impl Walk {
         self.visited.insert(page.position.clone());
         let numbered = matches!(page.position, Position::Number(_)) && page.len() > 0;
         if numbered && !self.contents.insert(self.contents.hasher().hash_one(page.rows())) {
-            return Err(page.error("paging is in a loop: this page repeats an earlier one; check the paging `param`".into()));
+            return Err(
+                page.error("paging is in a loop: this page repeats an earlier one; check the paging `param`".into())
+            );
         }
         Ok(Some(Arc::clone(self.last.insert(page))))
     }
@@ -79,7 +81,8 @@ impl Walk {
     fn start(&self, position: Position) -> (Position, SpawnedTask<Result<Page>>) {
         let (client, resource) = (Arc::clone(&self.client), Arc::clone(&self.resource));
         let request = position.request(&self.listing, &resource.endpoint);
-        let fetch = |position| async move { Page::new(client.fetch(&resource, &request).await?, position, &resource.endpoint) };
+        let fetch =
+            |position| async move { Page::new(client.fetch(&resource, &request).await?, position, &resource.endpoint) };
         (position.clone(), SpawnedTask::spawn(fetch(position)))
     }
 }

@@ -18,7 +18,7 @@ pub struct Conventions {
     date_format: Option<Arc<str>>,
     /// Numbers and dates may be written as people do, not only as programs do.
     informal: bool,
-declared: bool,
+    declared: bool,
     text_nulls: Arc<[String]>,
     nulls: Arc<[String]>,
 }
@@ -57,16 +57,18 @@ impl Conventions {
             continental: false,
             date_format: options.date_format.as_deref().map(Arc::from),
             informal: false,
-declared: false,
+            declared: false,
             text_nulls: Arc::clone(&nulls),
             nulls,
         }
     }
 
     /// For a column whose type the user has named.
-pub fn declared(&self) -> Self { Self { declared: true, ..self.clone() } }
+    pub fn declared(&self) -> Self {
+        Self { declared: true, ..self.clone() }
+    }
 
-pub fn notation(&self, data_type: DataType, style: Style) -> Notation {
+    pub fn notation(&self, data_type: DataType, style: Style) -> Notation {
         let nulls = if data_type == DataType::Utf8View { &self.text_nulls } else { &self.nulls };
         Notation { data_type, style, nulls: Arc::clone(nulls), declared: self.declared }
     }

@@ -12,12 +12,12 @@ use tukwila_algebra::Description;
 use super::csv::Csv;
 use super::infer::Conventions;
 use super::json::{Keys, raw};
+use super::notation::Misfit;
 use super::shape::Shape;
 use super::statistics::Profile;
 use super::xlsx::Sheet;
 use super::{Flaw, Options, Quoted};
 use crate::{Error, Result};
-use super::notation::Misfit;
 
 /// A table as one query sees it.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ pub enum Syntax {
 pub struct Column {
     pub name: String,
     pub shape: Shape,
-    
+
     /// Its values can be read in two ways, so it is not read at all.
     pub doubt: Option<Error>,
     /// This query has found a value that widens it.
@@ -85,7 +85,7 @@ impl Sample {
 
 impl Column {
     pub fn new(name: String, shape: Shape) -> Self {
-        Self {  name, shape, doubt: None, outgrown: false.into() }
+        Self { name, shape, doubt: None, outgrown: false.into() }
     }
 }
 
@@ -107,26 +107,35 @@ impl Layout {
     }
 
     /// Converts the JSON values of one column. `place` names where one of them is.
-pub(crate) fn convert(&self, position: usize, values: &[Option<&str>], place: impl Fn(usize) -> String) -> Result<ArrayRef> {
-    let converted = self.columns[position].shape.convert(values);
-    converted.map_err(|Misfit(row)| self.misfit(&place(row), position, values[row].unwrap_or_default()))
-}
+    pub(crate) fn convert(
+        &self,
+        position: usize,
+        values: &[Option<&str>],
+        place: impl Fn(usize) -> String,
+    ) -> Result<ArrayRef> {
+        let converted = self.columns[position].shape.convert(values);
+        converted.map_err(|Misfit(row)| self.misfit(&place(row), position, values[row].unwrap_or_default()))
+    }
 
-/// The error for a value that does not fit its column: a restart if a wider type of the same kind would hold it.
+    /// The error for a value that does not fit its column: a restart if a wider type of the same kind would hold it.
     ///
     /// A column never becomes text unasked, since that would change what comparing and sorting it mean.
     pub(crate) fn misfit(&self, place: &str, position: usize, value: &str) -> Error {
         let column = &self.columns[position];
         let data_type = column.shape.data_type();
         let declared = column.shape.scalar().is_some_and(|notation| notation.declared);
-let wider = self.wider(column, value).filter(|_| !declared);
+        let wider = self.wider(column, value).filter(|_| !declared);
         let place = format!("{place}, column {}", Quoted(&column.name));
         let misfit = format!("{} does not fit {}", Quoted(value), type_name(&data_type));
-let cause = match declared {
-true => format!("{misfit}, the declared type; declare another, such as text"),
-false => format!("{misfit}, the type of the first rows; set `columns = {{ {:?} = \"{}\" }}`", column.name, wider.unwrap_or("text")),
-};
-if wider.is_none() {
+        let cause = match declared {
+            true => format!("{misfit}, the declared type; declare another, such as text"),
+            false => format!(
+                "{misfit}, the type of the first rows; set `columns = {{ {:?} = \"{}\" }}`",
+                column.name,
+                wider.unwrap_or("text")
+            ),
+        };
+        if wider.is_none() {
             return Error::Data { place, cause };
         }
         if !column.outgrown.swap(true, Relaxed) {

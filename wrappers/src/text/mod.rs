@@ -35,15 +35,15 @@ use parking_lot::Mutex;
 
 use chunks::Chunk;
 use decoding::{Decoding, WRONG_ENCODING};
+use infer::Conventions;
 pub use json::JsonOperators;
 pub use layout::Layout;
 use layout::{Column, Late, Sample, Syntax};
-use infer::Conventions;
 use notation::Style;
-use shape::Shape;
 use number::Numerals;
-pub(crate) use shard::Shard;
 pub use options::{ColumnType, Options};
+use shape::Shape;
+pub(crate) use shard::Shard;
 use xlsx::Sheet;
 
 use crate::{Error, Result};
@@ -109,24 +109,25 @@ impl Reader {
     }
 
     /// The table that some JSON records are the first of about `rows` of.
-pub(crate) fn infer(&self, records: &[&str], rows: Option<f64>) -> Result<Layout, String> {
-    let sample = json::infer(records, &self.options, &self.late.lock())?;
-    let bytes = records.iter().map(|record| record.len()).sum();
-    Ok(Layout::new(Sample { bytes, ..sample }, rows, &self.options, &self.late))
-}
+    pub(crate) fn infer(&self, records: &[&str], rows: Option<f64>) -> Result<Layout, String> {
+        let sample = json::infer(records, &self.options, &self.late.lock())?;
+        let bytes = records.iter().map(|record| record.len()).sum();
+        Ok(Layout::new(Sample { bytes, ..sample }, rows, &self.options, &self.late))
+    }
 
-/// The table of JSON records with these columns. A timestamp may be a count of units of so many nanoseconds.
-pub(crate) fn declare(&self, columns: impl Iterator<Item = (String, DataType, Option<i64>)>) -> Layout {
-    let conventions = Conventions::json(&self.options).declared();
-    let column = |(name, data_type, unit): (String, DataType, Option<i64>)| {
-        let style = unit.map_or(Style::Number(Numerals { declared: true, ..Numerals::PLAIN }), Style::Epoch);
-        (Column::new(name, Shape::Scalar(conventions.notation(data_type, style))), Default::default(), None)
-    };
-    let sample = Sample { columns: columns.map(column).collect(), ..Sample::empty(Syntax::Json(Default::default())) };
-    Layout::new(sample, None, &self.options, &self.late)
-}
+    /// The table of JSON records with these columns. A timestamp may be a count of units of so many nanoseconds.
+    pub(crate) fn declare(&self, columns: impl Iterator<Item = (String, DataType, Option<i64>)>) -> Layout {
+        let conventions = Conventions::json(&self.options).declared();
+        let column = |(name, data_type, unit): (String, DataType, Option<i64>)| {
+            let style = unit.map_or(Style::Number(Numerals { declared: true, ..Numerals::PLAIN }), Style::Epoch);
+            (Column::new(name, Shape::Scalar(conventions.notation(data_type, style))), Default::default(), None)
+        };
+        let sample =
+            Sample { columns: columns.map(column).collect(), ..Sample::empty(Syntax::Json(Default::default())) };
+        Layout::new(sample, None, &self.options, &self.late)
+    }
 
-fn layout(&self, head: Head) -> Result<Option<Layout>> {
+    fn layout(&self, head: Head) -> Result<Option<Layout>> {
         if self.options.decimal.is_some_and(|mark| !matches!(mark, '.' | ',')) {
             return Err(head.error("`decimal` must be \".\" or \",\"".into()));
         }

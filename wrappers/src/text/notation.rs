@@ -21,8 +21,8 @@ pub struct Notation {
     pub style: Style,
     /// Other spellings of NULL.
     pub nulls: Arc<[String]>,
-/// The user has named the type, so a time with no offset may stand for one in UTC, and the other way round.
-pub declared: bool,
+    /// The user has named the type, so a time with no offset may stand for one in UTC, and the other way round.
+    pub declared: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -77,7 +77,10 @@ impl Notation {
                     let nanoseconds = match self.style {
                         Style::Epoch(unit) => numerals.decimal(text, unit.ilog10() as usize)?,
                         _ => Moment::read(text, format)
-                            .filter(|moment| moment.offset.is_some() == zone.is_some() || (self.declared && moment.offset.unwrap_or(0) == 0))?
+                            .filter(|moment| {
+                                moment.offset.is_some() == zone.is_some()
+                                    || (self.declared && moment.offset.unwrap_or(0) == 0)
+                            })?
                             .nanoseconds_since_1970(),
                     };
                     i64::try_from(nanoseconds / tick).ok().filter(|ticks| i128::from(*ticks) * tick == nanoseconds)

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, TimeUnit};
 
-
 #[derive(Debug, Clone, Default)]
 pub struct Options {
     pub delimiter: Option<char>,

@@ -74,12 +74,17 @@ impl Layout {
 }
 
 impl Shard {
-pub fn new(layout: &Arc<Layout>, place: &str, scan: &Scan, context: &ScanContext) -> datafusion::common::Result<Self> {
-    let selection = Selection::new(scan, context.session.as_ref())?;
-    let needed = || layout.columns.iter().enumerate().filter(|(position, _)| selection.needs(*position));
-    needed().find_map(|(_, column)| column.doubt.clone()).map_or(Ok(()), Err)?;
-    layout.warning.iter().for_each(|warning| context.part.warn(warning.clone()));
-    Ok(Self {
+    pub fn new(
+        layout: &Arc<Layout>,
+        place: &str,
+        scan: &Scan,
+        context: &ScanContext,
+    ) -> datafusion::common::Result<Self> {
+        let selection = Selection::new(scan, context.session.as_ref())?;
+        let needed = || layout.columns.iter().enumerate().filter(|(position, _)| selection.needs(*position));
+        needed().find_map(|(_, column)| column.doubt.clone()).map_or(Ok(()), Err)?;
+        layout.warning.iter().for_each(|warning| context.part.warn(warning.clone()));
+        Ok(Self {
             left_out: (needed().count() == layout.columns.len()).then(Mutex::default),
             layout: Arc::clone(layout),
             selection,
@@ -88,9 +93,8 @@ pub fn new(layout: &Arc<Layout>, place: &str, scan: &Scan, context: &ScanContext
             part: context.part.clone(),
             fields: OnceLock::new(),
             in_array: OnceLock::new(),
-    })
-}
-
+        })
+    }
 
     /// Sees each chunk in the file's order. `None` for one that lies above the first row.
     fn open(&self, mut chunk: Chunk) -> Result<Option<Chunk>> {
@@ -121,9 +125,11 @@ pub fn new(layout: &Arc<Layout>, place: &str, scan: &Scan, context: &ScanContext
         flaw.at(&self.place, chunk)
     }
 
-    pub fn place_at(&self, line: usize) -> String { format!("{}, line {line}", self.place) }
+    pub fn place_at(&self, line: usize) -> String {
+        format!("{}, line {line}", self.place)
+    }
 
-pub fn warn(&self, text: String) {
+    pub fn warn(&self, text: String) {
         self.part.warn(format!("{}: {text}", self.place));
     }
 

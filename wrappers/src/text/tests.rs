@@ -7,6 +7,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::prelude::{SessionConfig, SessionContext, lit};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
+use rand::{Rng, SeedableRng, rngs::StdRng};
 use tukwila_algebra::{Abilities, Batches, Link, Namer, Reading, Rel, Scan, Table};
 use tukwila_monitor::{Monitor, Rulebook};
 
@@ -151,7 +152,7 @@ async fn no_value_is_altered() {
         (DEFAULT, "a,b\n", "a|b"),
         (DEFAULT, "", ""),
         (|o| o.nulls = Some(vec!["-999".into()]), "n,s\n7,-999\n-999,NA\n", "n|s / 7|∅ / ∅|NA"),
-(|o| declare(o, "n", "bigint"), "n\n007\n", "n / 7"),
+        (|o| declare(o, "n", "bigint"), "n\n007\n", "n / 7"),
         (|o| o.date_format = Some("%d/%m/%Y".into()), "day\n01/02/2024\n", "day / 2024-02-01"),
         (|o| (o.skip, o.quote) = (Some(1), Some(String::new())), "\"title\na,b\n\"x,1\n", "a|b / \"x|1"),
     ];
@@ -239,4 +240,59 @@ async fn rows_are_handed_on_when_the_bytes_pause() {
     let stalled = stream::iter([Ok(Bytes::from("v\n1\n2\n3"))]).chain(stream::pending());
     let first = query.partitions(stalled.boxed()).unwrap().remove(0).next().await;
     assert_eq!(first.unwrap().unwrap().num_rows(), 2);
+}
+
+#[tokio::test]
+async fn whatever_a_csv_writer_writes_is_read_back() {
+    let mut random = StdRng::seed_from_u64(7);
+    for _ in 0..40 {
+        let mut field = || {
+            (0..random.random_range(1..40))
+                .map(|_| ["x", "é", ",", "\"", "\n", "\r"][random.random_range(0..6)])
+                .join("")
+        };
+        let rows = (0..20).map(|_| [field(), field(), field()]).collect_vec();
+        let mut writer = ::csv::Writer::from_writer(b"a,b,c\n".to_vec());
+        rows.iter().for_each(|row| writer.write_record(row).unwrap());
+        let text = writer.into_inner().unwrap();
+        let read = Query::over(&reader(Csv, DEFAULT), &text).unwrap().rows(&text, random.random_range(1..200)).await;
+        assert_eq!(read.unwrap(), rows.iter().map(|row| row.join("|")).collect_vec());
+    }
+}
+
+#[tokio::test]
+async fn a_sheet_is_read_like_a_csv_file() {
+    let text = |at: &str, text: &str| format!(r#"<c r="{at}" t="inlineStr"><is><t>{text}</t></is></c>"#);
+    let cells = [
+        text("B1", "Prices"),
+        [text("B3", "code"), text("C3", "price"), text("D3", "day")].concat(),
+        text("B4", "0042") + r#"<c r="C4"><v>1.234</v></c><c r="D4" s="1"><v>45376</v></c>"#,
+        text("B6", "a,\"b\"") + r#"<c r="C6"><v>20</v></c>"#,
+    ];
+    let parts = [
+        (
+            "xl/workbook.xml",
+            r#"<workbook><sheets><sheet name="One" r:id="a"/><sheet name="Two" r:id="a"/></sheets></workbook>"#,
+        ),
+        (
+            "xl/_rels/workbook.xml.rels",
+            r#"<Relationships><Relationship Id="a" Target="worksheets/s.xml"/></Relationships>"#,
+        ),
+        ("xl/styles.xml", r#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>"#),
+        (
+            "xl/worksheets/s.xml",
+            &format!("<worksheet><sheetData><row>{}</row></sheetData></worksheet>", cells.join("</row><row>")),
+        ),
+    ];
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(vec![]));
+    for (name, xml) in parts {
+        zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut zip, xml.as_bytes()).unwrap();
+    }
+    let workbook = zip.finish().unwrap().into_inner();
+    let read = async |set: Set| show(Format::Xlsx, set, &workbook).await;
+    assert_eq!(read(DEFAULT).await, "t: set `sheet` to one of `One`, `Two`");
+    assert_eq!(read(|o| o.sheet = Some("two".into())).await, "code|price|day / 0042|1.234|2024-03-25 / a,\"b\"|20.0|∅");
+    assert_eq!(read(|o| (o.sheet, o.range) = (Some("One".into()), Some("C3:C4".into()))).await, "price / 1.234");
+    assert!(show(Format::Xlsx, DEFAULT, b"a,b\n").await.contains("not a readable xlsx workbook"));
 }

@@ -84,7 +84,7 @@ pub fn decode(
         let convert = |position: usize, rows: &[u32]| {
             let values = columns.values(position, rows);
             let line = |row: usize| chunk.line_at(raw::offset(text, values[row].unwrap_or_default()));
-shard.layout.convert(position, &values, |row| shard.place_at(line(row)))
+            shard.layout.convert(position, &values, |row| shard.place_at(line(row)))
         };
         batches.extend(shard.selection.apply((0..columns.rows as u32).collect(), &convert)?);
         if columns.rows < shard.batch_rows {

@@ -1,0 +1,36 @@
+//! CSV and JSON whose first rows do not tell the whole story.
+
+use crate::harness::Project;
+
+#[test]
+fn a_late_fraction_widens_the_column_and_a_late_word_is_named() {
+    let project = Project::new();
+    let ones = "1\n".repeat(50_000);
+    project.write("fraction.csv", format!("v\n{ones}0.5\n")).write("word.csv", format!("v\n{ones}many\n"));
+    assert_eq!(project.query("select sum(v) from 'fraction.csv'").rows(), ["50000.5"]);
+    let failed = project.query("select sum(v) from 'word.csv'");
+    assert!(failed.error().contains("word.csv, line 50002, column `v`: `many`"), "{}", failed.stderr);
+}
+
+#[test]
+fn a_late_json_field_is_named_and_can_be_declared() {
+    let project = Project::with_catalog("[tables.t]\nurl = 't.ndjson'\ncolumns.note = 'text'");
+    project.write("t.ndjson", "{\"id\":1}\n".repeat(50_000) + "{\"id\":2,\"note\":\"late\"}\n");
+    assert!(project.query("select * from 't.ndjson' where id = 2").stderr.contains("`note`"));
+    assert_eq!(project.query("select * from t where id = 2").rows(), ["2,late"]);
+}
+
+#[test]
+fn codes_stay_text_and_shards_are_matched_by_name() {
+    let project = Project::new();
+    project.write("codes.csv", "code\n0042\n7\n").write("s/a.csv", "lo,hi\n1,9\n").write("s/b.csv", "hi,lo\n8,2\n");
+    assert_eq!(project.query("select code from 'codes.csv'").rows(), ["0042", "7"]);
+    assert_eq!(project.query("select sum(lo) from 's/*.csv'").rows(), ["3"]);
+}
+
+#[test]
+fn quoted_line_breaks_end_no_row() {
+    let project = Project::new();
+    project.write("t.csv", "a,b\n".to_owned() + &"1,\"x\n2,y\"\n".repeat(3_000_000));
+    assert_eq!(project.query("select count(*) from 't.csv'").rows(), ["3000000"]);
+}
