@@ -5,3 +5,4 @@ pub mod join;
 pub mod memory;
 pub mod scheduler;
 pub mod session;
+mod sql;

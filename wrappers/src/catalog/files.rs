@@ -121,10 +121,10 @@ impl Location {
 
 impl SourceSpec {
     /// The table that a query names by its location alone.
-    pub fn files(name: &str, location: Location) -> Self {
+    pub fn files(name: &str, location: Location, format: Option<Format>) -> Self {
         let copies = vec![Replica { name: name.into(), at: vec![location], headers: vec![] }];
         let site = Site { copies, concurrency: None, identical: false, share_keys: true, hints: Hints::default() };
-        spec(name, site, S3Spec::default(), None, text::Options::default())
+        spec(name, site, S3Spec::default(), format, text::Options::default())
     }
 }
 

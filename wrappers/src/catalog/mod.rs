@@ -24,6 +24,7 @@ pub use database::{DatabaseKind, DatabaseSpec};
 use datafusion::arrow::datatypes::DataType;
 pub use files::{FilesSpec, Format, Location, S3Spec};
 pub use table::{Fallback, Members, Overlap, Prefer, TableKind, TableSpec};
+use tukwila_rules::{Entry, Names};
 
 use self::keys::{Context, Mistake, Value};
 use self::save::Text;
@@ -89,7 +90,22 @@ impl Catalog {
         Ok(Text { edits: context.edits.take(), toml })
     }
 
-    /// Every name that rules can use. That of a table with a URL comes more than once.
+    /// What each name stands for in rules.
+    pub fn rule_names(&self) -> Names {
+        let mut names = Names::new();
+        for (name, source) in &self.sources {
+            let mirrors = source.copies().into_iter().skip(1).map(String::from).chain([format!("{name}#1")]);
+            names.extend(mirrors.map(|mirror| (mirror, Entry::Mirror)).chain([(name.clone(), Entry::Source)]));
+        }
+        for (name, table) in &self.tables {
+            let entry = if let TableKind::Members(_) = table.kind { Entry::Union } else { Entry::Table };
+            names.entry(name.clone()).or_insert(entry);
+        }
+        names.extend(self.views.keys().map(|view| (view.clone(), Entry::Table)));
+        names
+    }
+
+    /// Every name that is taken. That of a table with a URL comes more than once.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let copies = self.sources.values().flat_map(|source| source.copies());
         self.sources.keys().chain(self.tables.keys()).chain(self.views.keys()).map(String::as_str).chain(copies)

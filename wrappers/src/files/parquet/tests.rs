@@ -96,7 +96,7 @@ async fn open(
 ) -> Result<(Scan, impl AsyncFn(Scan) -> Result<RecordBatch, String> + use<>)> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("t.parquet"), bytes).unwrap();
-    let wrapper = SourceSpec::files("t", Location::parse("t.parquet", folder.path()).unwrap()).wrapper()?;
+    let wrapper = SourceSpec::files("t", Location::parse("t.parquet", folder.path()).unwrap(), None).wrapper()?;
     let monitor = Monitor::start(&Rulebook::builtin(), Options::default());
     let source = wrapper.open(&[], monitor.collector(&wrapper.copies(), None)).await?;
     let (name, description) = ("t".to_owned(), source.describe(0));

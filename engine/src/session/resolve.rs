@@ -1,0 +1,289 @@
+//! What each name in a query stands for, through its views, and so which sources it needs. No I/O.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::tokenizer::Span;
+use itertools::Itertools;
+use tukwila_wrappers::Relation;
+use tukwila_wrappers::catalog::{DatabaseKind, Format, Location, SourceKind, SourceSpec, TableKind, TableSpec};
+
+use super::information::Information;
+use super::state::{Registered, State};
+use super::{Error, Result};
+use crate::sql::{Extent, Parameters, Reference, Select, SqlError, Target, Text};
+
+/// How many views, members and fallbacks may lie within one another.
+const MAX_NESTING: usize = 32;
+
+pub struct Resolver<'s> {
+    state: &'s State,
+    parameters: &'s Parameters,
+    pub sources: Vec<Needed>,
+    /// Each comes after those that it reads.
+    pub nodes: Vec<Node>,
+    named: HashMap<String, NodeId>,
+    /// The names that are being resolved, outermost first.
+    within: Vec<String>,
+}
+
+pub type NodeId = usize;
+
+/// One table or view, however often it is named.
+pub enum Node {
+    Table(Leaf),
+    View(Box<Bound>),
+    Provider { name: String, table: Arc<dyn TableProvider> },
+    Information(Information),
+}
+
+/// A relation of a source.
+pub struct Leaf {
+    pub name: String,
+    /// Its positions in [`Resolver::sources`] and in [`Needed::relations`].
+    pub source: usize,
+    pub relation: usize,
+    pub spec: Option<Arc<TableSpec>>,
+    /// Where it is first named.
+    pub place: Place,
+}
+
+/// A query, and what each of its tables stands for.
+pub struct Bound {
+    pub select: Select,
+    pub tables: Vec<(Reference, NodeId)>,
+    extent: Extent,
+}
+
+/// A source to open.
+pub struct Needed {
+    pub name: String,
+    /// For a path or URL in the query, which is no source of the session.
+    pub spec: Option<SourceSpec>,
+    pub relations: Vec<Relation>,
+    /// What the query calls them.
+    pub tables: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Place {
+    pub text: Text,
+    pub span: Span,
+}
+
+impl Place {
+    /// For a name that no SQL holds.
+    pub fn nowhere() -> Self {
+        Self { text: Text { sql: "".into(), view: None }, span: Span::empty() }
+    }
+
+    pub fn mistake(&self, message: String) -> SqlError {
+        self.text.mistake(self.span, message)
+    }
+}
+
+impl<'s> Resolver<'s> {
+    pub fn new(state: &'s State, parameters: &'s Parameters) -> Self {
+        Self { state, parameters, sources: vec![], nodes: vec![], named: HashMap::new(), within: vec![] }
+    }
+
+    /// Finds the views that cannot be parsed, and the names that lie within themselves or too deep. A table or a
+    /// parameter that is missing may yet be supplied.
+    pub fn check(state: &State) -> Result<()> {
+        let parameters = Parameters::new();
+        let mut resolver = Resolver::new(state, &parameters);
+        let composed = state.catalog.tables.iter().filter(|(_, table)| table.parts().next().is_some());
+        for name in state.catalog.views.keys().chain(composed.map(|(name, _)| name)) {
+            match resolver.declared(name, &Place::nowhere()) {
+                Err(Error::Sql(mistake)) if mistake.is_missing => {}
+                outcome => drop(outcome?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Resolves a whole query, and counts its uses of each relation.
+    pub fn query(&mut self, select: Select) -> Result<NodeId> {
+        let bound = self.bind(select)?;
+        let root = self.add(Node::View(bound));
+        self.count_use(root);
+        Ok(root)
+    }
+
+    pub fn count_use(&mut self, node: NodeId) {
+        let mut uses = vec![node];
+        while let Some(node) = uses.pop() {
+            match &self.nodes[node] {
+                Node::Table(leaf) => self.sources[leaf.source].relations[leaf.relation].uses += 1,
+                Node::View(view) => uses.extend(view.tables.iter().map(|(_, table)| table)),
+                Node::Provider { .. } | Node::Information(_) => {}
+            }
+        }
+    }
+
+    fn bind(&mut self, mut select: Select) -> Result<Box<Bound>> {
+        let (text, mut tables) = (select.text.clone(), vec![]);
+        let extent = select.references::<Error>(&mut |reference| {
+            let place = Place { text: text.clone(), span: reference.span };
+            let node = match &reference.target {
+                Target::Name(parts) => self.name(parts, &place)?,
+                Target::File { name, location, format } => self.file(name, location, *format, &place)?,
+            };
+            tables.push((reference, node));
+            Ok(if let Node::View(view) = &self.nodes[node] { view.extent } else { Extent::default() })
+        })?;
+        Ok(Box::new(Bound { select, tables, extent }))
+    }
+
+    fn name(&mut self, parts: &[Ident], place: &Place) -> Result<NodeId> {
+        let state = self.state;
+        let sources = || state.catalog.sources.keys().chain(state.own_sources().map(|(name, _)| name));
+        let is = |part: &Ident, word: &str| part.value.eq_ignore_ascii_case(word);
+        let missing =
+            |what: &str, name: &Ident| place.mistake(format!("there is no {what} `{}`", name.value)).missing();
+        match (parts, find(&parts[0], sources())) {
+            ([name], source) => match find(name, state.tables()) {
+                Some(name) => self.declared(name, place),
+                None if source.is_some() => {
+                    Err(missing("table", name).help(format!("it is a source; write {name}.TABLE")).into())
+                }
+                None if name.value.contains(['.', '/']) => {
+                    Err(missing("table", name).help("a path goes in single quotes").into())
+                }
+                None => {
+                    let mistake = missing("table", name).help("SHOW TABLES lists those that there are");
+                    Err(mistake.offering(&name.value, state.tables().map(String::as_str)).into())
+                }
+            },
+            ([_, rest @ ..], Some(source)) => self.relation(source, rest, place),
+            ([first, rest @ ..], None) if is(first, "public") || is(first, "tukwila") => self.name(rest, place),
+            ([first, name], None) if is(first, "information_schema") => {
+                let information = Information::named(&name.value)
+                    .ok_or_else(|| missing("table", name).help("there are tables and columns"))?;
+                self.once(format!("information_schema.{}", name.value), |_| Ok(Node::Information(information)))
+            }
+            _ => Err(missing("source", &parts[0]).offering(&parts[0].value, sources().map(String::as_str)).into()),
+        }
+    }
+
+    /// A name that the catalog gives, such as that of a member: a table, a view or `source.table`.
+    pub fn declared(&mut self, name: &str, place: &Place) -> Result<NodeId> {
+        if let Some(start) = self.within.iter().position(|outer| outer == name) {
+            return Err(place
+                .mistake(format!("`{name}` is made from itself: {} → {name}", self.within[start..].join(" → ")))
+                .into());
+        }
+        if self.within.len() >= MAX_NESTING {
+            return Err(place
+                .mistake(format!("`{}` has more than {MAX_NESTING} levels of views", self.within[0]))
+                .into());
+        }
+        if !self.state.has_table(name) {
+            return self.name(&name.splitn(3, '.').map(|part| Ident::with_quote('"', part)).collect_vec(), place);
+        }
+        self.within.push(name.into());
+        let node = self.once(name.into(), |resolver| resolver.define(name, place));
+        self.within.pop();
+        node
+    }
+
+    fn define(&mut self, name: &str, place: &Place) -> Result<Node> {
+        let catalog = &self.state.catalog;
+        if let Some(sql) = catalog.views.get(name) {
+            let select = Select::parse(Text { sql: Arc::clone(sql), view: Some(name.into()) }, self.parameters)?;
+            return self.bind(select).map(Node::View);
+        }
+        let (source, schema, relation, spec) = match (catalog.tables.get(name), self.state.registered.get(name)) {
+            (Some(spec), _) => match &spec.kind {
+                TableKind::Relation { source, schema, name } => {
+                    (source.as_str(), schema.clone(), name.as_str(), Some(spec))
+                }
+                TableKind::Members(_) => return Err(place.mistake(format!("`{name}` has members")).missing().into()),
+            },
+            (None, Some(Registered::Table(table))) => {
+                return Ok(Node::Provider { name: name.into(), table: Arc::clone(table) });
+            }
+            _ => (name, None, name, None),
+        };
+        let leaf = self.leaf(name.into(), source, Relation { schema, name: relation.into(), uses: 0 }, place);
+        Ok(Node::Table(Leaf { spec: spec.cloned(), ..leaf }))
+    }
+
+    /// `source.table` or `source.schema.table`.
+    pub fn relation(&mut self, source: &str, parts: &[Ident], place: &Place) -> Result<NodeId> {
+        let kind = self.state.catalog.sources.get(source).map(|source| &source.kind);
+        let tables = match kind {
+            Some(SourceKind::Api(api)) => Some(api.endpoints.keys().collect()),
+            Some(SourceKind::Files(_)) => Some(vec![]),
+            Some(SourceKind::Database(_)) | None => None,
+        };
+        if let Some(tables) = tables {
+            let table = parts.iter().exactly_one().ok().and_then(|name| find(name, tables.into_iter()));
+            let mistake = || place.mistake(format!("{source} has no table `{}`", parts.iter().join(".")));
+            return self.declared(table.ok_or_else(mistake)?, place);
+        }
+        // MySQL's names are as written, and SQLite's in any case.
+        let lowers = matches!(kind, Some(SourceKind::Database(database)) if database.kind == DatabaseKind::Postgres);
+        let word = |part: &Ident| {
+            if lowers && part.quote_style.is_none() { part.value.to_ascii_lowercase() } else { part.value.clone() }
+        };
+        let mut words = parts.iter().map(word).collect_vec();
+        let name = format!("{source}.{}", words.join("."));
+        let relation = Relation { name: words.pop().unwrap_or_default(), schema: words.pop(), uses: 0 };
+        self.once(name.clone(), |resolver| Ok(Node::Table(resolver.leaf(name, source, relation, place))))
+    }
+
+    fn file(&mut self, name: &str, location: &str, format: Option<Format>, place: &Place) -> Result<NodeId> {
+        self.once(format!("'{location}' {format:?}"), |resolver| {
+            let location =
+                Location::parse(location, "".as_ref()).map_err(|why| place.mistake(format!("this name {why}")))?;
+            // Two URLs may differ only in what is secret, and a path may be spelled like a name of the catalog.
+            let is_free = |name: &String| {
+                resolver.state.claim(name).is_ok() && resolver.sources.iter().all(|other| other.name != *name)
+            };
+            let name = std::iter::once(name.to_owned())
+                .chain((2..).map(|n| format!("{name} ({n})")))
+                .find(is_free)
+                .unwrap_or_default();
+            let leaf =
+                resolver.leaf(name.clone(), &name, Relation { schema: None, name: name.clone(), uses: 0 }, place);
+            resolver.sources[leaf.source].spec = Some(SourceSpec::files(&name, location, format));
+            Ok(Node::Table(leaf))
+        })
+    }
+
+    fn leaf(&mut self, name: String, source: &str, relation: Relation, place: &Place) -> Leaf {
+        let position = self.sources.iter().position(|needed| needed.name == source).unwrap_or(self.sources.len());
+        if position == self.sources.len() {
+            self.sources.push(Needed { name: source.into(), spec: None, relations: vec![], tables: vec![] });
+        }
+        let needed = &mut self.sources[position];
+        needed.relations.push(relation);
+        needed.tables.push(name.clone());
+        Leaf { name, source: position, relation: needed.relations.len() - 1, spec: None, place: place.clone() }
+    }
+
+    fn once(&mut self, name: String, make: impl FnOnce(&mut Self) -> Result<Node>) -> Result<NodeId> {
+        if let Some(node) = self.named.get(&name) {
+            return Ok(*node);
+        }
+        let node = make(self)?;
+        let node = self.add(node);
+        self.named.insert(name, node);
+        Ok(node)
+    }
+
+    fn add(&mut self, node: Node) -> NodeId {
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+}
+
+/// The name that is spelled just so or, without quotes, the only one that matches in any case.
+fn find<'n>(name: &Ident, known: impl Iterator<Item = &'n String>) -> Option<&'n str> {
+    let alike = known.filter(|known| known.eq_ignore_ascii_case(&name.value)).collect_vec();
+    let only = alike.first().filter(|_| alike.len() == 1 && name.quote_style.is_none());
+    alike.iter().find(|known| ***known == name.value).or(only).map(|known| known.as_str())
+}

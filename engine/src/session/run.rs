@@ -1,0 +1,223 @@
+//! Carries out each kind of statement.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::execution::SessionState;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use tukwila_algebra::Batches;
+use tukwila_monitor::Monitor;
+
+use super::information::{self, type_name};
+use super::open::Resolved;
+use super::resolve::Resolver;
+use super::state::{Registered, State};
+use super::{Error, Parameters, Result, Session, copy, settings, temporary};
+use crate::analyze::Analysis;
+use crate::sql::{Object, Rendering, Select, Statement, unique};
+
+/// All that one statement runs with.
+pub struct Run {
+    pub session: Session,
+    pub state: Arc<State>,
+    pub monitor: Monitor,
+    pub parameters: Parameters,
+    /// Its one `now()`, however often it starts.
+    pub began: chrono::DateTime<chrono::Utc>,
+}
+
+/// Each restart widens a column or takes a newer version of a source. Past this many, the source is changing faster than
+/// it can be read.
+const MAX_RESTARTS: usize = 8;
+/// The width of the timeline of EXPLAIN ANALYZE.
+const TIMELINE: usize = 100;
+
+impl Run {
+    /// Resolves once the first rows are ready, or there are none.
+    pub async fn statement(self, statement: Statement) -> Result<Batches> {
+        match statement {
+            Statement::Select(select) => return self.rows(select, |batches| first_rows(batches).boxed()).await,
+            Statement::Explain(select) => return lines(&self.resolve(select).await?.job().await?.0.explain()?),
+            Statement::ExplainAnalyze(select, rendering) => return lines(&self.analyze(select, rendering).await?),
+            Statement::Describe(select) => {
+                let (job, names) = self.resolve(select).await?.job().await?;
+                let types = job.plan.schema().fields().iter().map(|field| type_name(field.data_type()));
+                return text_rows(["column_name", "data_type"], names.into_iter().zip(types).map(Into::into));
+            }
+            Statement::Show(Some(key)) => return text_rows([&key], [[self.state.settings.show(&key)?]]),
+            Statement::Show(None) => {
+                let row = |key: &str| Ok([key.into(), self.state.settings.show(key)?]);
+                return text_rows(["name", "value"], settings::KEYS.into_iter().map(row).collect::<Result<Vec<_>>>()?);
+            }
+            Statement::ShowTables => return text_rows(["name", "kind"], information::show_tables(&self).await),
+            Statement::Set { key, value } => self.session.change(|state| state.set(&key, value.as_deref()))?,
+            Statement::Attach { url, name } => self.session.change(|state| {
+                state.claim(&name)?;
+                Ok(Arc::make_mut(&mut state.catalog).attach(&name, &url)?)
+            })?,
+            Statement::CreateView { name, sql, select, replace } => {
+                self.resolve(select).await?.open().await?;
+                self.create(Object::View, &name, replace, |state| {
+                    Arc::make_mut(&mut state.catalog).add_view(&name, &sql)?;
+                    Resolver::check(state)
+                })?;
+            }
+            Statement::CreateTable { name, select, replace } => {
+                if !replace {
+                    self.state.claim(&name)?;
+                }
+                let session = self.state.datafusion();
+                let table =
+                    self.rows(select, |batches| temporary::keep(uniquely_named(batches), session).boxed()).await?;
+                self.create(Object::Table, &name, replace, |state| state.register(&name, Registered::Table(table)))?;
+            }
+            Statement::CreateRule { text } => {
+                self.session.change(|state| state.rules.create(&text, &state.rule_names()))?
+            }
+            Statement::Drop { object, name, if_exists } => {
+                if !self.session.change(|state| state.remove(object, &name))? && !if_exists {
+                    return Err(Error::Failed(format!(
+                        "there is no {} `{name}`",
+                        format!("{object:?}").to_lowercase()
+                    )));
+                }
+            }
+            Statement::Copy { select, target, format } => {
+                let target = copy::Target::new(&target, format)?;
+                let draft = self.rows(select, |batches| target.write(uniquely_named(batches)).boxed()).await?;
+                self.unless_stopped()?;
+                draft.commit().await?;
+            }
+        }
+        Ok(batches(Arc::new(Schema::empty()), stream::empty()))
+    }
+
+    /// DataFusion's state for this statement.
+    pub fn datafusion(&self) -> SessionState {
+        let mut session = self.state.datafusion().clone();
+        session.mark_start_execution();
+        session.execution_props_mut().query_execution_start_time = Some(self.began);
+        session
+    }
+
+    async fn resolve(&self, select: Select) -> Result<Resolved<'_>> {
+        let mut resolver = Resolver::new(&self.state, &self.parameters);
+        resolver.query(select)?;
+        Resolved::new(self, resolver).await
+    }
+
+    /// Runs a query into `take`, and all over again if a source asks for that before `take` is done.
+    async fn rows<'t, T>(&self, select: Select, take: impl Fn(Batches) -> BoxFuture<'t, Result<T>>) -> Result<T> {
+        let resolved = self.resolve(select).await?;
+        let mut restarts = 0;
+        loop {
+            let attempt = async {
+                let (job, names) = resolved.job().await?;
+                let (rows, permits) = (named(job.run()?, &names), Arc::clone(&resolved.permits));
+                take(batches(rows.schema(), rows.inspect(move |_| drop(Arc::clone(&permits))))).await
+            };
+            match attempt.await {
+                Err(Error::Source(tukwila_wrappers::Error::Restart { .. })) if restarts < MAX_RESTARTS => restarts += 1,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn analyze(&self, select: Select, rendering: Rendering) -> Result<String> {
+        let count = |batches: Batches| batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
+        let rows = self.rows(select, |batches| count(batches).map(|rows| Ok(rows?)).boxed()).await?;
+        self.monitor.query().add_rows(rows);
+        self.monitor.query().close();
+        let analysis = Analysis::of(&self.monitor);
+        Ok(match rendering {
+            Rendering::Text => analysis.text(TIMELINE),
+            Rendering::Json => analysis.json(),
+            Rendering::Html => analysis.html(),
+        })
+    }
+
+    fn create(
+        &self,
+        object: Object,
+        name: &str,
+        replace: bool,
+        add: impl FnOnce(&mut State) -> Result<()>,
+    ) -> Result<()> {
+        self.unless_stopped()?;
+        self.session.change(|state| {
+            if replace {
+                state.remove(object, name)?;
+            }
+            state.claim(name)?;
+            add(state)
+        })
+    }
+
+    /// A query can be stopped along with its last batch, and what it has made must then not be kept.
+    fn unless_stopped(&self) -> Result<()> {
+        self.monitor.fault().map_or(Ok(()), |fault| Err(fault.into()))
+    }
+}
+
+/// Waits for the first rows, without taking them.
+async fn first_rows(mut rest: Batches) -> Result<Batches> {
+    let schema = rest.schema();
+    while let Some(first) = rest.try_next().await? {
+        if first.num_rows() > 0 {
+            return Ok(batches(schema, stream::iter([Ok(first)]).chain(rest)));
+        }
+    }
+    Ok(batches(schema, stream::empty()))
+}
+
+fn named(rows: Batches, names: &[String]) -> Batches {
+    let fields = rows
+        .schema()
+        .fields()
+        .iter()
+        .zip(names)
+        .map(|(field, name)| Field::new(name, field.data_type().clone(), true))
+        .collect_vec();
+    let schema = Arc::new(Schema::new(fields));
+    batches(
+        Arc::clone(&schema),
+        rows.map(move |batch| {
+            let (_, columns, rows) = batch?.into_parts();
+            Ok(RecordBatch::try_new_with_options(
+                Arc::clone(&schema),
+                columns,
+                &RecordBatchOptions::new().with_row_count(Some(rows)),
+            )?)
+        }),
+    )
+}
+
+fn uniquely_named(rows: Batches) -> Batches {
+    let names = unique(rows.schema().fields().iter().map(|field| field.name()));
+    named(rows, &names)
+}
+
+fn lines(text: &str) -> Result<Batches> {
+    text_rows(["plan"], text.lines().map(|line| [line.to_owned()]))
+}
+
+fn text_rows<const N: usize>(names: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<Batches> {
+    let batch = RecordBatch::try_from_iter(text_columns(names, &rows.into_iter().collect_vec()))?;
+    Ok(batches(batch.schema(), stream::iter([Ok(batch)])))
+}
+
+pub fn text_columns<'n, const N: usize>(names: [&'n str; N], rows: &[[String; N]]) -> Vec<(&'n str, ArrayRef)> {
+    let column = |n: usize| Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[n]))) as _;
+    names.into_iter().enumerate().map(|(n, name)| (name, column(n))).collect()
+}
+
+fn batches(
+    schema: SchemaRef,
+    rows: impl futures::Stream<Item = datafusion::common::Result<RecordBatch>> + Send + 'static,
+) -> Batches {
+    Box::pin(RecordBatchStreamAdapter::new(schema, rows))
+}

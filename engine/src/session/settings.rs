@@ -1,0 +1,90 @@
+//! What `SET` changes.
+
+use std::time::Duration;
+
+use tukwila_monitor::Options;
+use tukwila_optimizer::Adaptive;
+use tukwila_wrappers::catalog::{CatalogError, nearest};
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub adaptive: Adaptive,
+    /// Unless it is set, the kind of statement decides.
+    allow_partial: Option<bool>,
+    timeout: Option<Duration>,
+    timezone: Option<&'static str>,
+}
+
+pub const KEYS: [&str; 4] = ["adaptive", "partial", "timeout", "timezone"];
+const ADAPTIVE: [(&str, Adaptive); 3] =
+    [("on", Adaptive::On), ("off", Adaptive::Off), ("materialize", Adaptive::Materialize)];
+const PARTIAL: [(&str, bool); 2] = [("allow", true), ("error", false)];
+
+impl Settings {
+    /// With no value, back to the default.
+    pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<(), CatalogError> {
+        fn read<T>(
+            key: &str,
+            value: Option<&str>,
+            what: &str,
+            parse: impl Fn(&str) -> Option<T>,
+        ) -> Result<Option<T>, CatalogError> {
+            let refusal =
+                |value: &str| CatalogError::new(format!("{key} cannot be `{}`: it is {what}", value.escape_debug()));
+            value.map(|value| parse(&value.trim().to_lowercase()).ok_or_else(|| refusal(value))).transpose()
+        }
+        match known(key)? {
+            key @ "adaptive" => {
+                self.adaptive =
+                    read(key, value, "on, off or materialize", |v| value_of(&ADAPTIVE, v))?.unwrap_or_default()
+            }
+            key @ "partial" => self.allow_partial = read(key, value, "allow or error", |v| value_of(&PARTIAL, v))?,
+            key @ "timeout" => {
+                let duration =
+                    |v: &str| if v == "none" { Some(Duration::ZERO) } else { humantime::parse_duration(v).ok() };
+                self.timeout =
+                    read(key, value, "a duration such as 30s, or none", duration)?.filter(|limit| !limit.is_zero());
+            }
+            key => {
+                self.timezone =
+                    read(key, value, "a name such as UTC or Asia/Tokyo", crate::sql::zone)?.map(|zone| zone.name())
+            }
+        }
+        Ok(())
+    }
+
+    pub fn show(&self, key: &str) -> Result<String, CatalogError> {
+        Ok(match known(key)? {
+            "adaptive" => name_of(&ADAPTIVE, self.adaptive),
+            "partial" => name_of(&PARTIAL, self.allow_partial.unwrap_or(true)),
+            "timeout" => self.timeout.map_or("none".into(), |limit| humantime::format_duration(limit).to_string()),
+            _ => self.timezone().into(),
+        })
+    }
+
+    pub fn timezone(&self) -> &'static str {
+        self.timezone.unwrap_or("UTC")
+    }
+
+    /// `is_kept`: the rows go to a file or a table, where no label can follow them.
+    pub fn options(&self, is_kept: bool) -> Options {
+        let allow_partial = self.allow_partial.unwrap_or(!is_kept);
+        Options { adaptive: self.adaptive != Adaptive::Off, allow_partial, timeout: self.timeout, user: None }
+    }
+}
+
+fn known(key: &str) -> Result<&'static str, CatalogError> {
+    KEYS.into_iter().find(|known| known.eq_ignore_ascii_case(key)).ok_or_else(|| {
+        let help = nearest(key, KEYS)
+            .map_or(format!("there are {}", KEYS.join(", ")), |near| format!("did you mean `{near}`?"));
+        CatalogError { message: format!("there is no setting `{}`", key.escape_debug()), help: Some(help) }
+    })
+}
+
+fn value_of<T: Copy>(choices: &[(&str, T)], name: &str) -> Option<T> {
+    choices.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
+}
+
+fn name_of<T: PartialEq>(choices: &[(&str, T)], value: T) -> String {
+    choices.iter().filter(|(_, known)| *known == value).map(|(name, _)| *name).collect()
+}
