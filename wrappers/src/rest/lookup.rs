@@ -45,7 +45,8 @@ pub fn listings(table: &Table, scan: &Scan) -> Result<Vec<Listing>> {
     for input in optional.into_iter().filter(|input| input.lookup.param.is_some()) {
         let columns = [input.column];
         let finder = Finder { scan, columns: &columns, through_casts: false };
-        let tuples = if input.default.is_some() { finder.filters()? } else { finder.filters()?.and(finder.keys()?)? };
+        let most = pages.saturating_mul(input.lookup.max_values);
+let tuples = finder.filters()?.and(if input.default.is_none() { finder.keys(most)? } else { Tuples::any() })?;
         choices.extend((!tuples.columns.is_empty()).then(|| (input, batches(tuples, &table.inputs))));
     }
     let mut narrowed = !required.is_empty();
@@ -70,7 +71,7 @@ fn required_tuples(table: &Table, scan: &Scan, inputs: &[&Input]) -> Result<Tupl
     let columns =
         |keep: fn(&Input) -> bool| inputs.iter().filter(|input| keep(input)).map(|input| input.column).collect_vec();
     let filters = Finder { scan, columns: &columns(|_| true), through_casts: true }.filters()?;
-    let keys = Finder { scan, columns: &columns(|input| input.default.is_none()), through_casts: true }.keys()?;
+    let keys = Finder { scan, columns: &columns(|input| input.default.is_none()), through_casts: true }.keys(usize::MAX)?;
     let mut tuples = filters.and(keys)?;
     for input in inputs {
         match &input.default {
