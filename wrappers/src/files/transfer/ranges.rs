@@ -100,9 +100,8 @@ impl Remote {
         let traffic = &self.route.meter.traffic;
         let (begun, body) = (traffic.mark(), reply.body.inspect_ok(|piece| traffic.receive(piece.len())));
         let (bytes, range) = (joined(body.try_collect().await?), wanted.within(version.length));
-        // The footer is all there is to go by at first. Later, a body's course is part of its request's.
         if matches!(wanted, Wanted::Last(_)) {
-            traffic.measure(&begun);
+            traffic.measure_first(&begun);
         }
         let hash = XxHash64::oneshot(0, &bytes);
         let mut given = self.ledger.given.lock();

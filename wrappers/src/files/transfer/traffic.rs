@@ -17,8 +17,10 @@ pub struct Traffic {
 struct State {
     in_flight: u64,
     received: u64,
-    /// The most bytes a second that have arrived over the course of any one range or body.
+    /// The most bytes a second that have arrived over the course of any one range, from its request to its end.
     best_rate: f64,
+    /// The same for the body of a footer. It is rough, but known before any range is requested.
+    first_rate: f64,
 }
 
 /// Counts as in flight until it is dropped.
@@ -29,6 +31,8 @@ pub struct Mark(Instant, u64);
 
 /// Bytes that waited in a socket's buffer seem to arrive all at once, so no rate is taken over less time than this.
 const SHORTEST: Duration = Duration::from_millis(2);
+/// A gigabit a second. One small body cannot show more.
+const FASTEST_GUESS: f64 = 125e6;
 
 impl Traffic {
     /// It lasts while any query reads from `host`.
@@ -55,16 +59,17 @@ impl Traffic {
         Mark(Instant::now(), self.state.lock().received)
     }
 
-    pub fn measure(&self, Mark(since, received): &Mark) {
+    /// A footer whose first byte came at `mark` has arrived.
+    pub fn measure_first(&self, mark: &Mark) {
         let mut state = self.state.lock();
-        let rate = (state.received - received) as f64 / since.elapsed().max(SHORTEST).as_secs_f64();
-        state.best_rate = state.best_rate.max(rate);
+        state.first_rate = state.first_rate.max(state.rate_since(mark)).min(FASTEST_GUESS);
     }
 
     /// The bytes in flight that keep the link busy. A link held back by this much carries it once in a round trip, so
     /// twice that lets it grow.
     pub fn capacity(&self, round_trip: Duration) -> u64 {
-        (2.0 * round_trip.as_secs_f64() * self.state.lock().best_rate) as u64
+        let state = self.state.lock();
+        (2.0 * round_trip.as_secs_f64() * state.best_rate.max(state.first_rate)) as u64
     }
 
     /// Waits until the link would fall idle without another request.
@@ -80,11 +85,18 @@ impl Traffic {
     }
 }
 
+impl State {
+    fn rate_since(&self, Mark(moment, received): &Mark) -> f64 {
+        (self.received - received) as f64 / moment.elapsed().max(SHORTEST).as_secs_f64()
+    }
+}
+
 impl Drop for Flight {
     fn drop(&mut self) {
         let Self(traffic, bytes, mark) = self;
-        traffic.measure(mark);
-        traffic.state.lock().in_flight -= *bytes;
+        let mut state = traffic.state.lock();
+        state.best_rate = state.best_rate.max(state.rate_since(mark));
+        state.in_flight -= *bytes;
         traffic.landed.notify_waiters();
     }
 }
