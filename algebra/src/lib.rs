@@ -4,6 +4,7 @@
 mod arithmetic;
 mod column;
 mod compile;
+mod holds;
 mod keys;
 mod rel;
 mod sieve;
@@ -12,6 +13,7 @@ mod table;
 pub use arithmetic::{CheckConstants, checked};
 pub use column::{Col, Namer, schema_of};
 pub use compile::compile;
+pub use holds::disjoint;
 pub use keys::{KeyFilter, KeySet};
 pub use rel::{FragmentId, Hole, Join, JoinKind, Opaque, Rel, Request, Scan, Side, Stored};
 pub use sieve::Sieve;

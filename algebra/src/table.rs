@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::Expr;
 
 use crate::Rel;
 
@@ -24,7 +25,7 @@ pub struct Table {
     pub share_keys: bool,
 }
 
-/// A table's shape, and hints about its content. Only the schema and `required` bear on the answer.
+/// A table's shape, and hints about its content. Only the schema, `holds` and `required` bear on the answer.
 #[derive(Debug, Clone)]
 pub struct Description {
     /// Text is `Utf8View`.
@@ -34,12 +35,14 @@ pub struct Description {
     pub bytes: Option<f64>,
     /// One per field of the schema.
     pub columns: Vec<ColumnStatistics>,
+    /// A condition on its fields, by their bare names, that every row is promised to meet.
+    pub holds: Option<Expr>,
 }
 
 impl Description {
     /// A table of which only the schema is known.
     pub fn new(schema: SchemaRef) -> Self {
-        Self { columns: vec![ColumnStatistics::default(); schema.fields().len()], schema, rows: None, bytes: None }
+        Self { columns: vec![ColumnStatistics::default(); schema.fields().len()], schema, rows: None, bytes: None, holds: None }
     }
 }
 

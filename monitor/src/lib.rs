@@ -15,7 +15,7 @@ mod rulebook;
 mod tests;
 mod trace;
 
-pub use board::{Order, Reading};
+pub use board::{Member, Order, Reading};
 pub use collector::{Attempt, Collector};
 pub use fault::{Fault, FaultKind};
 pub use gauge::Span;

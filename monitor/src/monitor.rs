@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use crate::board::{Board, QUERY};
-use crate::{Collector, Fault, Order, Part, Policy, Reading, Record, Rule, Rulebook};
+use crate::{Collector, Fault, Member, Order, Part, Policy, Reading, Record, Rule, Rulebook};
 
 /// One query's monitor. Cheap to clone.
 #[derive(Clone)]
@@ -56,6 +56,31 @@ impl Monitor {
             let source = board.add_source(copies, policy);
             Collector::new(Part::new(self, board, source))
         })
+    }
+
+    /// Makes the name of a view, or of a table that is made of others, bind the scans of these tables.
+    pub fn bind(&self, name: &str, tables: &[String]) {
+        self.with(|board| board.bind(name, tables));
+    }
+
+    /// Which members of an overlapping table to read, as its policy and the rules have it now.
+    pub fn cast(&self, table: &str, members: Vec<Member>, policy: Policy) -> Vec<bool> {
+        self.with(|board| board.cast(table, members, policy))
+    }
+
+    /// Why a table that has a fallback counts as down, if it does. `after` is the silence that makes it so.
+    pub fn guard(&self, table: &str, after: Option<Duration>) -> Option<String> {
+        self.with(|board| board.guard(table, after))
+    }
+
+    /// Resolves when `cast` or `guard` would answer otherwise than before. Cancel-safe.
+    pub async fn recast(&self) {
+        self.until(|board| board.recast.then_some(())).await
+    }
+
+    /// Forgets the sources, fragments and labels of a run, so that another can begin.
+    pub fn restart(&self) {
+        self.with(Board::restart);
     }
 
     /// Adds rules that the optimizer emitted. They end with `owner`.

@@ -44,6 +44,11 @@ impl Part {
         })
     }
 
+    /// Says that this fragment reads the result of another, and so waits for whatever that waits for.
+    pub fn reads(&self, input: &Part) {
+        self.monitor.with(|board| board[self.id()].inputs.push(input.id()));
+    }
+
     pub fn estimate(&self, rows: f64) {
         self.monitor.with(|board| self.gauges.iter().for_each(|(id, _)| board[*id].estimate = Some(rows)));
     }

@@ -1,5 +1,6 @@
 //! One bar of the timeline: what a part was doing at each moment.
 
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -59,7 +60,9 @@ impl Lane {
     /// A lane for each part that has run and is worth a bar, each followed by those of its own parts.
     pub fn all(parts: &[Reading], end: Duration) -> Vec<Self> {
         let mut children = vec![vec![]; parts.len()];
-        for part in parts.iter().filter(|part| part.kind != Kind::Table && part.opened.or(part.ready).is_some()) {
+        for part in
+            parts.iter().filter(|part| !matches!(part.kind, Kind::Table | Kind::Collector) && part.opened.is_some())
+        {
             part.parent.into_iter().for_each(|parent| children[parent].push(part));
         }
         for list in &mut children {
@@ -73,7 +76,7 @@ impl Lane {
             }
         }
         let mut lanes = vec![];
-        Tree { parts, children, end }.visit(0, 0, &mut lanes);
+        Tree { parts, children, end, remote: vec![OnceCell::new(); parts.len()] }.visit(0, 0, &mut lanes);
         lanes
     }
 
@@ -116,35 +119,48 @@ struct Tree<'a> {
     parts: &'a [Reading],
     children: Vec<Vec<&'a Reading>>,
     end: Duration,
+    remote: Vec<OnceCell<Vec<Stretch>>>,
 }
 
 impl Tree<'_> {
-    /// Adds the lanes below a part, and returns the times at which they were held up by a source.
-    fn visit(&self, parent: usize, depth: usize, lanes: &mut Vec<Lane>) -> Vec<Stretch> {
-        let mut remote = vec![];
+    fn visit(&self, parent: usize, depth: usize, lanes: &mut Vec<Lane>) {
         for part in &self.children[parent] {
-            let mut below = vec![];
-            let inner = self.visit(part.id, depth + 1, &mut below);
-            let stretches = self.stretches(part, inner);
-            remote.extend(stretches.iter().filter(|stretch| stretch.activity != Activity::Local).cloned());
-            lanes.push(Lane::new(part, depth, stretches));
-            lanes.append(&mut below);
+            lanes.push(Lane::new(part, depth, self.stretches(part)));
+            self.visit(part.id, depth + 1, lanes);
         }
-        remote
     }
 
-    fn stretches(&self, part: &Reading, inner: Vec<Stretch>) -> Vec<Stretch> {
-        let ended = part.ended.unwrap_or(self.end).min(self.end);
-        let running = part.opened.unwrap_or(ended)..ended;
-        let remote = match (part.kind, part.source) {
-            (Kind::Source | Kind::Mirror, _) => return within(link(part), &(Duration::ZERO..self.end)).collect(),
-            (_, Some(source)) => link(&self.parts[source]),
-            _ => inner,
-        };
+    fn stretches(&self, part: &Reading) -> Vec<Stretch> {
+        let (remote, running) = (self.remote(part.id).iter().cloned(), self.running(part));
+        if matches!(part.kind, Kind::Source | Kind::Mirror) {
+            return remote.collect();
+        }
         let queued = part.ready.map(|ready| stretch(Activity::Waiting, &(ready..running.start)));
-        let all = within(remote, &running).chain([stretch(Activity::Local, &running)]).chain(queued);
         // A fragment that one of its sources feeds is not waiting.
-        flatten(all, &[Activity::Transfer, Activity::Waiting, Activity::Local])
+        let precedence = [Activity::Transfer, Activity::Waiting, Activity::Local];
+        flatten(remote.chain([stretch(Activity::Local, &running)]).chain(queued), &precedence)
+    }
+
+    /// When a part was running and held up by sources, its own or those of the fragments that it reads.
+    fn remote(&self, id: usize) -> &[Stretch] {
+        self.remote[id].get_or_init(|| {
+            let part = &self.parts[id];
+            let feeders = match part.kind {
+                Kind::Source | Kind::Mirror => return within(link(part), &(Duration::ZERO..self.end)).collect(),
+                Kind::Fragment => {
+                    let scans = self.children[id].iter().filter(|child| child.kind == Kind::Scan);
+                    scans.map(|scan| scan.id).chain(part.inputs.iter().copied()).collect()
+                }
+                _ => Vec::from_iter(part.source.or(part.parent)),
+            };
+            let all = feeders.into_iter().flat_map(|feeder| self.remote(feeder)).cloned().collect();
+            flatten(within(all, &self.running(part)), &[Activity::Transfer, Activity::Waiting])
+        })
+    }
+
+    fn running(&self, part: &Reading) -> Span {
+        let ended = part.ended.unwrap_or(self.end).min(self.end);
+        part.opened.unwrap_or(ended)..ended
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Analysis {
     warnings: Vec<String>,
     /// Sources with their mirrors, then fragments with their operators.
     timeline: Vec<Lane>,
-    /// One for each call of the optimizer, so each is the plan before the next.
+    /// One for each call of the optimizer, with the fragments that take the place of those not yet started.
     plans: Vec<Record>,
     fired: Vec<Record>,
     skipped: Vec<Record>,
@@ -74,23 +74,18 @@ impl Analysis {
     fn headlines(&self) -> Vec<String> {
         let rows = if self.rows == 1 { "1 row".to_owned() } else { format!("{} rows", count(self.rows)) };
         let summary = format!("{rows} in {}. {}", time(self.took), self.verdict);
-        let labels = self.labels.iter().map(|label| format!("partial: {label}"));
+        let labels = self.labels.iter().cloned();
         [summary].into_iter().chain(labels).chain(self.warnings.iter().map(|text| format!("warning: {text}"))).collect()
     }
 
     /// What follows the timeline: headings, each with its lines.
     fn sections(&self) -> Vec<(String, Vec<String>)> {
         let mut sections = vec![];
-        let mut before = None;
         for record in &self.plans {
             let Entry::Plan { reason, text, took } = &record.entry else { continue };
             let when = format!("at {}, in {}", time(record.at), time(*took));
-            let lines = text.lines().map(str::to_owned).collect();
-            sections.push(match before.replace(text) {
-                None => (format!("Plan {when}"), lines),
-                Some(before) if before == text => (format!("Replan {when}: {reason}"), vec!["no change".to_owned()]),
-                Some(_) => (format!("Replan {when}: {reason}"), lines),
-            });
+            let heading = if reason.is_empty() { format!("Plan {when}") } else { format!("Replan {when}: {reason}") };
+            sections.push((heading, text.lines().map(str::to_owned).collect()));
         }
         let lists =
             [("Rules that fired", &self.fired), ("Rules that did not", &self.skipped), ("Requests", &self.requests)];

@@ -13,10 +13,10 @@ fn ms(milliseconds: u64) -> Duration {
 async fn analysis(source: &str) -> Analysis {
     let monitor = Monitor::start(&Rulebook::builtin(), Options { adaptive: true, ..Options::default() });
     let collector = monitor.collector(&[source.to_owned()], None);
+    monitor.planned("", format!("frag1\n  scan1 {source}"), ms(1));
     let [first, last] = ["frag1", "frag2"].map(|name| monitor.query().child(Kind::Fragment, name));
     let rule = "rule surprise when closed(frag1) if card(scan1) > 2 * est_card(scan1) then replan";
     monitor.emit(tukwila_rules::parse("plan", rule).unwrap(), &first);
-    monitor.planned("", format!("frag1\n  scan1 {source}"), ms(1));
     let scan = first.scan("scan1", &["t".to_owned()], &collector);
     scan.estimate(1000.0);
     last.wait();

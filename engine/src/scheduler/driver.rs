@@ -153,6 +153,7 @@ impl Driver {
                 self.emit_rules(fragment)?;
             }
             let (id, part) = (fragment.id, self.runs.parts[&fragment.id].clone());
+            fragment.inputs().filter_map(|input| self.runs.parts.get(&input)).for_each(|input| part.reads(input));
             part.open();
             let inputs =
                 fragment.inputs().filter_map(|input| Some((input, Arc::clone(self.runs.outcome(input)?)))).collect();

@@ -51,7 +51,11 @@ impl Sink {
     }
 
     async fn take(self, mut batches: Batches, part: Part) -> Result<()> {
-        while let Some(batch) = batches.next().await.transpose()? {
+        let mut next = async || {
+            let _awaited = part.awaited();
+            batches.next().await.transpose()
+        };
+        while let Some(batch) = next().await? {
             let rows = batch.num_rows();
             match &self {
                 _ if rows == 0 => {}

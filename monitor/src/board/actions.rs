@@ -65,6 +65,12 @@ impl Board {
                 self.rules.retract(id);
                 self.orders.push(Order::Deactivate { rule, fragment: self.name(id).to_owned() });
             }
+            Action::Activate(id) if self.acts_as_member(id) => self.activate_member(id)?,
+            Action::Deactivate(id) if self.acts_as_member(id) => {
+                if !self.drop_member(id) {
+                    self.stop(&format!("rule {rule} deactivated {}, which the answer needs", self.name(id)));
+                }
+            }
             Action::Activate(id) => self.activate(id, firing)?,
             Action::Deactivate(id) => self.deactivate(id, firing)?,
             Action::Retry(id) => self.retry(id, firing)?,
@@ -144,12 +150,17 @@ impl Board {
     }
 
     fn set_policy(&mut self, id: PartId, policy: Policy, firing: &Firing) -> Result<(), Refusal> {
-        let (source, _) = self.copy_meant(id)?;
-        if policy.is_for_members() {
-            let why = format!("{policy} is a policy for members, and {} has mirrors", self.name(source));
-            self.stop(&format!("rule {}: {why}", firing.rule));
-            return Err(why);
-        }
+        let source = match (self.union_of(id), self[id].source) {
+            (Some(union), _) if policy.is_for_members() => return self.set_member_policy(union, policy),
+            (_, Some(source)) if !policy.is_for_members() => source,
+            _ => {
+                let why = format!("{policy} is not a policy for {}", self.name(id));
+                if firing.origin != Origin::Builtin {
+                    self.stop(&format!("rule {}: {why}", firing.rule));
+                }
+                return Err(why);
+            }
+        };
         if !self.options.adaptive && policy != Policy::Failover {
             return Err("adaptive is off".into());
         }
@@ -168,6 +179,9 @@ impl Board {
                 node.children.iter().copied().filter(|child| self[*child].kind == Kind::Source).collect()
             }
             (Kind::Mirror, Some(source)) => vec![source],
+            (Kind::Collector | Kind::Member, _) => {
+                self.ids().filter(|part| self.is_table_of(*part, self.name(id))).collect()
+            }
             _ => vec![id],
         };
         let open: Vec<_> = parts.into_iter().filter(|part| self[*part].state != State::Closed).collect();
@@ -178,8 +192,12 @@ impl Board {
         }
         for part in open {
             self[part].given_up.get_or_insert_with(|| rule.to_owned());
-            if let (Kind::Table, Some(source)) = (self[part].kind, self[part].source) {
-                self.give_up_table(source, part, rule);
+            match (self[part].kind, self[part].source) {
+                (Kind::Table, Some(source)) => self.give_up_table(source, part, rule),
+                (Kind::Source, _) => {
+                    self.open_tables(part).into_iter().for_each(|table| self.give_up_table(part, table, rule))
+                }
+                _ => {}
             }
         }
         Ok(())

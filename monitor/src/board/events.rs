@@ -69,7 +69,9 @@ impl Board {
         if self[id].state != State::Running {
             return;
         }
-        let triggers = self.rules.watched(id, &View::new(self));
+        let mut triggers = self.rules.watched(id, &View::new(self));
+        triggers.extend(self.patience(id));
+        triggers.sort_unstable();
         let Watch { silences, ages, rows, .. } = &mut self[id].watch;
         (silences.all, ages.all, rows.all) = Default::default();
         for trigger in triggers {
@@ -99,6 +101,7 @@ impl Board {
         }
         while let Some(limit) = self[id].watch.silences.pass(silence).filter(|_| !silence.is_zero()) {
             self.raise(Trigger::Timeout(limit), id);
+            self.fall_silent(id, limit);
         }
         while let Some(limit) = self[id].watch.ages.pass(age) {
             self.raise(Trigger::Elapsed(limit), id);

@@ -3,13 +3,16 @@
 //! ```text
 //! query ─┬─ fragment ─┬─ join, operator
 //!        │            └─ scan ·······╮ feeds one table part for each table that it reads, and their source
-//!        └─ source ───┬─ table ◄·····╯ open from the table's description to the end of its scan
-//!                     └─ mirror        one for each copy, the first too
+//!        ├─ source ───┬─ table ◄·····╯ open from the table's description to the end of its scan
+//!        │            └─ mirror        one for each copy, the first too
+//!        └─ collector ── member        of an overlapping table; the events of a member are those of its tables
 //! ```
 
 mod actions;
 mod copies;
 mod events;
+mod fallback;
+mod members;
 mod snapshot;
 mod sources;
 mod world;
@@ -25,6 +28,9 @@ use tukwila_rules::{PartId, RuleSet, Trigger};
 pub use self::actions::Order;
 pub(crate) use self::copies::{Manner, Move, Progress, Try};
 use self::events::Watch;
+use self::fallback::Guard;
+pub use self::members::Member;
+use self::members::Union;
 pub use self::snapshot::Reading;
 use self::sources::Source;
 use crate::gauge::Gauge;
@@ -39,6 +45,8 @@ pub(crate) struct Board {
     /// Whether something has been decided that others may be waiting for.
     pub decided: bool,
     pub orders: Vec<Order>,
+    /// Whether the query should start again over other tables.
+    pub recast: bool,
     /// Why the query must end.
     pub fault: Option<Fault>,
     pub warnings: Vec<String>,
@@ -48,11 +56,18 @@ pub(crate) struct Board {
     rules: RuleSet,
     nodes: Vec<Node>,
     sources: HashMap<PartId, Source>,
+    unions: Vec<Union>,
+    guards: Vec<Guard>,
     named: HashMap<String, Vec<PartId>>,
+    /// For each table, the views and other tables that are made of it.
+    readers: HashMap<String, Vec<String>>,
+    /// For each table that was given up, the rule that did so. This outlasts a restart.
+    abandoned: HashMap<String, String>,
     /// When to review which part. An entry that is not that part's `Watch::alarm` is stale.
     alarms: BinaryHeap<Reverse<(Duration, PartId)>>,
     announced: bool,
     replans: usize,
+    recasts: usize,
 }
 
 /// One part.
@@ -63,6 +78,8 @@ pub(crate) struct Node {
     pub source: Option<PartId>,
     /// Of a scan, the tables that live and end with it.
     pub tables: Vec<PartId>,
+    /// Of a fragment, those whose results it reads.
+    pub inputs: Vec<PartId>,
     pub estimate: Option<f64>,
     pub overflow: Overflow,
     pub allotment: Option<usize>,
@@ -87,6 +104,7 @@ impl Board {
             now: Duration::ZERO,
             decided: false,
             orders: vec![],
+            recast: false,
             fault: None,
             warnings: vec![],
             labels: vec![],
@@ -95,10 +113,15 @@ impl Board {
             rules,
             nodes: vec![],
             sources: HashMap::new(),
+            unions: vec![],
+            guards: vec![],
             named: HashMap::new(),
+            readers: HashMap::new(),
+            abandoned: HashMap::new(),
             alarms: BinaryHeap::new(),
             announced: false,
             replans: 0,
+            recasts: 0,
         };
         board.add(Kind::Query, "query", None);
         board.run(QUERY);
@@ -113,6 +136,7 @@ impl Board {
             gauge: Arc::default(),
             source: None,
             tables: vec![],
+            inputs: vec![],
             estimate: None,
             overflow: Overflow::LeftFlush,
             allotment: None,
@@ -201,7 +225,35 @@ impl Board {
 
     pub fn planned(&mut self, reason: &str, text: String, took: Duration) {
         self.announce();
+        if reason.is_empty() {
+            self.forget(Kind::Fragment);
+        }
         self.trace.add(self.now, Stream::Decisions, || Entry::Plan { reason: reason.to_owned(), text, took });
+    }
+
+    /// Makes `name` bind the scans of these tables too.
+    pub fn bind(&mut self, name: &str, tables: &[String]) {
+        for table in tables.iter().filter(|table| *table != name) {
+            add_once(self.readers.entry(table.clone()).or_default(), name.to_owned());
+        }
+    }
+
+    /// Forgets a run that is given up for one over other tables.
+    pub fn restart(&mut self) {
+        self.forget(Kind::Fragment);
+        self.forget(Kind::Source);
+        (self.labels, self.recast) = (vec![], false);
+    }
+
+    /// Ends what an earlier run has left of this kind, and frees its names.
+    fn forget(&mut self, kind: Kind) {
+        let mut parts: Vec<_> = self[QUERY].children.iter().copied().filter(|part| self[*part].kind == kind).collect();
+        while let Some(part) = parts.pop() {
+            self.discard(part);
+            self.unname(part);
+            parts.extend(&self[part].children);
+        }
+        self.orders.clear();
     }
 
     pub fn stop(&mut self, cause: &str) {
@@ -268,10 +320,21 @@ impl Board {
         }
     }
 
+    fn add_name(&mut self, id: PartId, name: String) {
+        self.named.entry(name.clone()).or_default().push(id);
+        self[id].names.push(name);
+    }
+
+    /// Its names no longer lead to it.
     fn unname(&mut self, id: PartId) {
-        if let Some(parts) = self.named.get_mut(&self.nodes[id.0].names[0]) {
-            parts.retain(|part| *part != id);
+        for name in &self.nodes[id.0].names {
+            self.named.get_mut(name).into_iter().for_each(|parts| parts.retain(|part| *part != id));
         }
+    }
+
+    /// Whether this part is the table of that name, or one that it is made of.
+    fn is_table_of(&self, id: PartId, name: &str) -> bool {
+        self[id].kind == Kind::Table && self[id].names.iter().any(|own| own == name)
     }
 
     fn name(&self, id: PartId) -> &str {

@@ -19,6 +19,8 @@ pub struct Reading {
     pub name: String,
     /// What a scan reads.
     pub tables: Vec<String>,
+    /// Of a fragment, those whose results it reads.
+    pub inputs: Vec<usize>,
     pub state: State,
     /// Whether it was stopped for being no longer needed.
     pub discarded: bool,
@@ -59,6 +61,7 @@ impl Board {
             kind: node.kind,
             name: self.name(id).to_owned(),
             tables: node.tables.iter().map(|table| self.name(*table).to_owned()).collect(),
+            inputs: node.inputs.iter().map(|input| input.0).collect(),
             state: node.state,
             discarded: node.discarded,
             rows: gauge.rows.count(),

@@ -37,10 +37,8 @@ impl Board {
         self[id].source = Some(id);
         let mirrors: Vec<_> = copies.iter().map(|name| self.add_to_source(Kind::Mirror, name, id)).collect();
         // The first copy has the source's name, and one of its own besides.
-        let alias = format!("{}#1", copies[0]);
         self.unname(mirrors[0]);
-        self[mirrors[0]].names.push(alias.clone());
-        self.named.insert(alias, vec![mirrors[0]]);
+        self.add_name(mirrors[0], format!("{}#1", copies[0]));
 
         let gauges = mirrors.iter().map(|mirror| self[*mirror].gauge.clone());
         let source = Source {
@@ -62,6 +60,7 @@ impl Board {
     pub fn describe(&mut self, source: PartId, names: &[String]) -> Vec<PartId> {
         let tables: Vec<_> = names.iter().map(|name| self.add_table(name, source)).collect();
         self.source(source).unscanned.extend(&tables);
+        self.give_up_if_unused(source);
         tables.iter().for_each(|table| self.open(*table));
         tables
     }
@@ -81,13 +80,15 @@ impl Board {
         scan
     }
 
+    /// The table takes over its name from its source, and from a member that had no table open.
     fn add_table(&mut self, name: &str, source: PartId) -> PartId {
-        let given_up = self.namesakes(source, name).find_map(|other| self[other].given_up.clone());
         let table = self.add_to_source(Kind::Table, name, source);
-        self[table].given_up = given_up;
+        self[table].given_up = self.abandoned.get(name).cloned();
         self.source(source).tables.push(table);
-        if name == self.name(source) {
-            self.unname(source);
+        self.readers.get(name).cloned().into_iter().flatten().for_each(|reader| self.add_name(table, reader));
+        for name in &self.nodes[table.0].names {
+            let keeps_it = |part: &PartId| !matches!(self.nodes[part.0].kind, Kind::Source | Kind::Member);
+            self.named.get_mut(name).into_iter().for_each(|parts| parts.retain(keeps_it));
         }
         table
     }
@@ -98,18 +99,23 @@ impl Board {
         id
     }
 
-    fn namesakes(&self, source: PartId, name: &str) -> impl Iterator<Item = PartId> {
-        self.sources[&source].tables.iter().copied().filter(move |table| self.name(*table) == name)
+    /// Gives up every scan of a table, now and later.
+    pub(super) fn give_up_table(&mut self, source: PartId, table: PartId, rule: &str) {
+        let name = self.name(table).to_owned();
+        for other in self.sources[&source].tables.clone() {
+            if self.name(other) == name {
+                self[other].given_up.get_or_insert_with(|| rule.to_owned());
+            }
+        }
+        self.abandoned.entry(name).or_insert_with(|| rule.to_owned());
+        self.give_up_if_unused(source);
+        self.drop_member(table);
     }
 
-    /// Gives up every scan of a table; and its source too, if that serves no other.
-    pub(super) fn give_up_table(&mut self, source: PartId, table: PartId, rule: &str) {
-        for other in self.namesakes(source, self.name(table)).collect::<Vec<_>>() {
-            self[other].given_up.get_or_insert_with(|| rule.to_owned());
-        }
-        if self.sources[&source].tables.iter().all(|table| self[*table].given_up.is_some()) {
-            self[source].given_up.get_or_insert_with(|| rule.to_owned());
-        }
+    fn give_up_if_unused(&mut self, source: PartId) {
+        let rules: Option<Vec<_>> =
+            self.sources[&source].tables.iter().map(|table| self[*table].given_up.clone()).collect();
+        self[source].given_up = self[source].given_up.take().or(rules.and_then(|mut rules| rules.pop()));
     }
 
     /// A source is open while the query has a use for it. A replan may find a new use for one that has closed.
@@ -265,10 +271,12 @@ impl Board {
         // Which of several tables the unit read is not known here; its scan will fail and raise the error.
         let Source { tables, scanned, .. } = &self.sources[&source];
         let all_tables = !scanned || tables.iter().all(|table| self.name(*table) == self.name(tables[0]));
-        self.raise_error(source, &fault, all_tables);
+        let tables = if all_tables { self.open_tables(source) } else { vec![] };
+        self.raise_error(source, &tables, &fault);
         if self.copies(source).has_active() {
             return Ok(());
         }
+        tables.into_iter().for_each(|table| self.lose_table(table, &fault.cause));
         self.copies(source).revive(copy);
         let mirror = self.sources[&source].mirrors[copy];
         self.run(mirror);
@@ -279,18 +287,22 @@ impl Board {
     /// No copy is active. Unless a rule on the source's error finds one, that is the end of it.
     fn lose_source(&mut self, source: PartId) {
         let fault = self.obituary(source);
-        self.raise_error(source, &fault, true);
+        let tables = self.open_tables(source);
+        self.raise_error(source, &tables, &fault);
         if !self.copies(source).has_active() || self.copies(source).lost_too_often() {
+            tables.into_iter().for_each(|table| self.lose_table(table, &fault.cause));
             self.source(source).ruin = Some(fault);
             self.rest(source, State::Failed);
             self.decided = true;
         }
     }
 
-    fn raise_error(&mut self, source: PartId, fault: &Fault, tables_too: bool) {
-        let tables = self.sources[&source].tables.iter().copied();
-        let open = tables.filter(|table| tables_too && self[*table].state == State::Running);
-        for part in [source].into_iter().chain(open).collect::<Vec<_>>() {
+    pub(super) fn open_tables(&self, source: PartId) -> Vec<PartId> {
+        self.sources[&source].tables.iter().copied().filter(|table| self[*table].ended.is_none()).collect()
+    }
+
+    fn raise_error(&mut self, source: PartId, tables: &[PartId], fault: &Fault) {
+        for &part in [source].iter().chain(tables) {
             self[part].failure = Some(fault.clone());
             let before = std::mem::replace(&mut self[part].state, State::Failed);
             self.raise(Trigger::Error, part);

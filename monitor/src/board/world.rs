@@ -4,21 +4,27 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tukwila_rules::{Measure, PartId, Trigger, Value, World};
 
+use super::members::Union;
 use super::{Board, QUERY};
 use crate::{FaultKind, Kind};
 
 pub(super) struct View<'a> {
     board: &'a Board,
-    event: Option<(Trigger, PartId)>,
+    /// The part whose event is being handled, and the names that bind it for that event.
+    subject: Option<(PartId, Vec<String>)>,
 }
 
 impl<'a> View<'a> {
     pub fn new(board: &'a Board) -> Self {
-        Self { board, event: None }
+        Self { board, subject: None }
     }
 
-    pub fn during(board: &'a Board, trigger: Trigger, subject: PartId) -> Self {
-        Self { board, event: Some((trigger, subject)) }
+    pub fn during(board: &'a Board, trigger: Trigger, id: PartId) -> Self {
+        // An overlapping table opens once, as its collector, and not with each table that it is made of.
+        let is_once = matches!(trigger, Trigger::Opened | Trigger::Elapsed(_)) && board[id].kind == Kind::Table;
+        let binds = |name: &&String| !is_once || board.unions.iter().all(|union| board.name(union.part) != *name);
+        let names = board[id].names.iter().skip(usize::from(!Self::answers(board, id, trigger)));
+        Self { board, subject: Some((id, names.filter(binds).cloned().collect())) }
     }
 
     /// Whether the part's first name binds it for this event.
@@ -26,8 +32,7 @@ impl<'a> View<'a> {
     /// A source, its first copy and its table may all have one name, yet a rule on that name must fire once for one
     /// occurrence. So the copy answers for its own errors, and for its own silence if there are other copies; the table
     /// answers for all else, or the source if no table has its name.
-    fn answers(&self, id: PartId, trigger: Trigger) -> bool {
-        let board = self.board;
+    fn answers(board: &Board, id: PartId, trigger: Trigger) -> bool {
         let Some(source_id) = board[id].source.filter(|source| board.name(*source) == board.name(id)) else {
             return true;
         };
@@ -45,6 +50,13 @@ impl<'a> View<'a> {
             Kind::Source => !copy_answers && !source.tables.iter().any(|table| board.name(*table) == board.name(id)),
             _ => !copy_answers,
         }
+    }
+
+    /// The overlapping table whose collector this part means. A member with mirrors means its own.
+    fn union(&self, id: PartId) -> Option<&'a Union> {
+        let board = self.board;
+        let has_mirrors = || board[id].source.is_some_and(|source| board.sources[&source].mirrors.len() > 1);
+        board.union_of(id).filter(|_| !has_mirrors()).map(|at| &board.unions[at])
     }
 
     /// Rows a second. Rows are not traced back to a mirror, so its speed is put in rows of the source's mean size.
@@ -67,12 +79,15 @@ impl World for View<'_> {
     fn is(&self, part: PartId, kind: Kind) -> bool {
         let own = self.board[part].kind;
         own == kind
+            || (own, kind) == (Kind::Table, Kind::Member) && self.board.union_of(part).is_some()
             || matches!((own, kind), (Kind::Join | Kind::Scan, Kind::Operator) | (Kind::Source, Kind::Collector))
     }
 
     fn names(&self, part: PartId) -> &[String] {
-        let hidden = self.event.is_some_and(|(trigger, subject)| part == subject && !self.answers(part, trigger));
-        &self.board[part].names[usize::from(hidden)..]
+        self.subject
+            .as_ref()
+            .filter(|(subject, _)| *subject == part)
+            .map_or(&self.board[part].names, |(_, names)| names)
     }
 
     fn named(&self, name: &str) -> &[PartId] {
@@ -82,6 +97,7 @@ impl World for View<'_> {
     fn measure(&self, measure: Measure, id: PartId) -> Option<Value> {
         let (board, node) = (self.board, &self.board[id]);
         let source = node.source.map(|source| &board.sources[&source]);
+        let union = self.union(id);
         // Rows are counted for a source and not for its copies; bytes for both, and not for its scans.
         let whole = |kinds: &[Kind]| &board[node.source.filter(|_| kinds.contains(&node.kind)).unwrap_or(id)].gauge;
         Some(match measure {
@@ -100,12 +116,18 @@ impl World for View<'_> {
             Measure::Name => Value::Text(board.name(id).to_owned()),
             Measure::Cause => Value::Text(node.failure.as_ref()?.cause.clone()),
             Measure::Transient => Value::Truth(node.failure.as_ref()?.kind == FaultKind::Transient),
-            Measure::Healthy => Value::Number(source?.copies.healthy().count() as f64),
+            Measure::Healthy => {
+                Value::Number(union.map(Union::healthy).or(source.map(|source| source.copies.healthy().count()))? as f64)
+            }
             Measure::BestRate => {
                 Value::Number(source?.mirrors.iter().filter_map(|id| self.rate(*id)).reduce(f64::max)?)
             }
-            Measure::Copies => Value::Number(source?.mirrors.len() as f64),
-            Measure::Policy => Value::Policy(source?.copies.policy),
+            Measure::Copies => {
+                Value::Number(union.map(|union| union.seats.len()).or(source.map(|source| source.mirrors.len()))? as f64)
+            }
+            Measure::Policy => {
+                Value::Policy(union.map(|union| union.policy).or(source.map(|source| source.copies.policy))?)
+            }
         })
     }
 
@@ -114,12 +136,15 @@ impl World for View<'_> {
     }
 
     fn collector_of(&self, part: PartId) -> Option<PartId> {
-        self.board[part].source
+        self.union(part).map(|union| union.part).or(self.board[part].source)
     }
 
     fn next(&self, collector: PartId) -> Option<PartId> {
+        if let Some(union) = self.union(collector) {
+            return union.next();
+        }
         let source = &self.board.sources[&self.board[collector].source?];
-        let leaving = self.event.and_then(|(_, subject)| source.mirrors.iter().position(|mirror| *mirror == subject));
+        let leaving = self.subject.as_ref().and_then(|(id, _)| source.mirrors.iter().position(|mirror| mirror == id));
         Some(source.mirrors[source.copies.next(leaving)?])
     }
 }

@@ -122,12 +122,14 @@ async fn a_shared_name_fires_once_for_one_occurrence() {
 
 #[tokio::test(start_paused = true)]
 async fn a_table_is_given_up_while_it_is_described_and_in_each_scan() {
-    let monitor = start("rule late when elapsed(orders, 1s) then give_up(orders)");
+    let rule = "rule late when elapsed(orders, 1s) then give_up(orders)";
+    let monitor = start(rule);
     let collector = monitor.collector(&["sales".into()], None);
     let _opening = collector.opening(&["orders".into()]);
     let fault = collector.run(|_| std::future::pending::<Result<(), _>>()).await.unwrap_err();
     assert_eq!((fault.kind, monitor.now()), (FaultKind::GivenUp, ms(1000)));
 
+    let monitor = start(rule);
     let collector = monitor.collector(&["shop".into()], None);
     drop(collector.opening(&["orders".into(), "items".into()]));
     let scan = |table: &str| monitor.query().scan("scan", &[table.into()], &collector);

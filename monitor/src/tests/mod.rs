@@ -2,6 +2,7 @@
 
 mod builtin;
 mod language;
+mod members;
 mod simulation;
 
 use std::cell::{Cell, RefCell};

@@ -70,7 +70,10 @@ impl<'a> Translator<'a> {
             LogicalPlan::Filter(filter) => {
                 let (input, columns) = self.rel(&filter.input)?;
                 let predicate = self.expr(&filter.predicate, &[(filter.input.schema(), &columns)])?;
-                Ok((filtered(input, split_conjunction_owned(predicate)), columns))
+                match filtered(input, split_conjunction_owned(predicate)) {
+                    Rel::Scan(scan) if scan.is_ruled_out() => Ok((Rel::empty(scan.output), columns)),
+                    rel => Ok((rel, columns)),
+                }
             }
             LogicalPlan::Projection(projection) => self.projection(projection),
             LogicalPlan::Join(join) => self.join(join),
