@@ -54,7 +54,7 @@ fn overflow_is_an_error() {
         "select sum(d) from t",
         "select sum(cast('6e37' as double)::decimal(38, 0) + id) from t",
         "select sum(cast('6e37' as double)::decimal(38, 0) + id) from t group by one",
-        "select sum(timestamp '2200-01-01' - timestamp '1970-01-01') from t",
+        "select sum(arrow_cast(n, 'Duration(Nanosecond)')) from t",
     ]);
     for (sql, outcome) in outcomes {
         assert!(outcome.as_ref().is_err_and(|error| error.to_lowercase().contains("overflow")), "{sql}: {outcome:?}");

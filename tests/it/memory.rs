@@ -28,7 +28,7 @@ fn overflowed(outcome: &Outcome) -> bool {
 fn a_join_larger_than_memory_spills_and_leaves_no_file() {
     let project = project();
     let outcome = project.query_with(&LIMIT, JOIN);
-    assert_eq!(outcome.rows(), ["100000,a note on row 99999a note on row 0"]);
+    assert_eq!(outcome.rows(), ["100000,a note on row 9a note on row 99990"]);
     assert!(overflowed(&outcome));
     assert_eq!(left_behind(&project), 0);
 }

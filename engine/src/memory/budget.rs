@@ -76,7 +76,7 @@ impl MemoryPool for Budget {
             true => self.room(&self.yielding, 2),
             false => self.limit().saturating_sub(self.held.load(Relaxed)),
         };
-        if reservation.size() + additional > WORKING_BYTES && additional > room() {
+        if !is_essential(reservation, additional) && additional > room() {
             let needed = ByteSize((reservation.size() + additional) as u64);
             return resources_err!("{} needs {needed}, which {self} does not leave; raise the limit", consumer.name());
         }
@@ -91,6 +91,15 @@ impl MemoryPool for Budget {
     fn memory_limit(&self) -> MemoryLimit {
         MemoryLimit::Finite(self.limit())
     }
+}
+
+/// Whether a refusal would only fail the query, for the sake of a few batches that are in memory already.
+fn is_essential(reservation: &MemoryReservation, additional: usize) -> bool {
+    let consumer = reservation.consumer();
+    let has_nothing_to_spill = consumer.can_spill() && reservation.size() == 0;
+    // The merge of sorted partitions keeps the current batch of each, and no more.
+    let is_bounded = consumer.name().starts_with("SortPreservingMergeExec");
+    reservation.size() + additional <= WORKING_BYTES || has_nothing_to_spill || is_bounded
 }
 
 impl fmt::Display for Budget {
