@@ -6,9 +6,10 @@ use std::fmt::Write;
 
 use crossterm::style::{ContentStyle, Stylize};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::arrow::error::ArrowError;
 use itertools::Itertools;
+use tukwila_engine::session::type_name;
 use unicode_width::UnicodeWidthStr;
 
 use super::Encoding;
@@ -140,10 +141,6 @@ impl Column {
         let wanted = self.widest_value.max(escape_line(&self.name).width()).max(self.kind.width());
         wanted.min(if self.stays_whole { cap.max(self.widest_value) } else { cap })
     }
-}
-
-fn type_name(kind: &DataType) -> String {
-    kind.to_string()
 }
 
 /// A block for each row, with a line for each column, and nothing cut.

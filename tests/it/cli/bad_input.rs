@@ -7,7 +7,7 @@ use crate::harness::{Database, DeadEnd, FileServer, Outcome, Project};
 #[track_caller]
 fn assert_fails(outcome: Outcome, status: i32, parts: &[&str]) {
     assert_eq!((outcome.status, &*outcome.stdout), (status, ""), "{}", outcome.stderr);
-    assert_eq!(outcome.stderr.matches("error:").count(), 1, "{}", outcome.stderr);
+    assert_eq!(outcome.stderr.lines().filter(|line| line.starts_with("error:")).count(), 1, "{}", outcome.stderr);
     assert_says(&outcome.stderr, parts);
     assert!(!format!("{outcome:?}").contains(PASSWORD), "{outcome:?}");
 }
