@@ -42,6 +42,9 @@ pub struct Relation {
     pub name: String,
     /// How often the query names it, so that connections can be made ahead.
     pub uses: usize,
+    /// Names of columns, each with a constant that the query equates it with. An API that lists nothing without a
+    /// value is described by its reply to these.
+    pub examples: Vec<(String, String)>,
 }
 
 /// A source as one query sees it: one snapshot of a database, one version of each file. Dropping it ends the lease.

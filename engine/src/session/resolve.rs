@@ -109,7 +109,21 @@ impl<'s> Resolver<'s> {
         let bound = self.bind(select)?;
         let root = self.add(Node::View(bound));
         self.count_use(root);
+        self.give_examples();
         Ok(root)
+    }
+
+    fn give_examples(&mut self) {
+        for needed in &mut self.sources {
+            if let Some(SourceSpec { kind: SourceKind::Api(_), .. }) =
+                self.state.catalog.sources.get(&needed.name).map(|spec| &**spec)
+            {
+                let views =
+                    self.nodes.iter().filter_map(|node| if let Node::View(view) = node { Some(view) } else { None });
+                let constants = views.flat_map(|view| view.select.constants()).collect_vec();
+                needed.relations.iter_mut().for_each(|relation| relation.examples.clone_from(&constants));
+            }
+        }
     }
 
     pub fn count_use(&mut self, node: NodeId) {
@@ -207,7 +221,12 @@ impl<'s> Resolver<'s> {
             }
             _ => (name, None, name, None),
         };
-        let leaf = self.leaf(name.into(), source, Relation { schema, name: relation.into(), uses: 0 }, place);
+        let leaf = self.leaf(
+            name.into(),
+            source,
+            Relation { schema, name: relation.into(), uses: 0, examples: vec![] },
+            place,
+        );
         Ok(Node::Table(Leaf { spec: spec.cloned(), ..leaf }))
     }
 
@@ -231,7 +250,8 @@ impl<'s> Resolver<'s> {
         };
         let mut words = parts.iter().map(word).collect_vec();
         let name = format!("{source}.{}", words.join("."));
-        let relation = Relation { name: words.pop().unwrap_or_default(), schema: words.pop(), uses: 0 };
+        let relation =
+            Relation { name: words.pop().unwrap_or_default(), schema: words.pop(), uses: 0, examples: vec![] };
         self.once(name.clone(), |resolver| Ok(Node::Table(resolver.leaf(name, source, relation, place))))
     }
 
@@ -247,8 +267,12 @@ impl<'s> Resolver<'s> {
                 .chain((2..).map(|n| format!("{name} ({n})")))
                 .find(is_free)
                 .unwrap_or_default();
-            let leaf =
-                resolver.leaf(name.clone(), &name, Relation { schema: None, name: name.clone(), uses: 0 }, place);
+            let leaf = resolver.leaf(
+                name.clone(),
+                &name,
+                Relation { schema: None, name: name.clone(), uses: 0, examples: vec![] },
+                place,
+            );
             resolver.sources[leaf.source].spec = Some(SourceSpec::files(&name, location, format));
             Ok(Node::Table(leaf))
         })

@@ -10,6 +10,7 @@ use datafusion::prelude::SessionConfig;
 use tukwila_rules::{Entry, Names};
 use tukwila_wrappers::Wrapper;
 use tukwila_wrappers::catalog::Catalog;
+use tukwila_wrappers::text::JsonOperators;
 
 use super::rules::Rules;
 use super::settings::Settings;
@@ -55,7 +56,7 @@ impl State {
             SessionStateBuilder::new()
                 .with_config(config)
                 .with_runtime_env(Arc::clone(&self.runtime))
-                .with_expr_planners(Defaults::default_expr_planners())
+                .with_expr_planners([Defaults::default_expr_planners(), vec![Arc::new(JsonOperators)]].concat())
                 .with_scalar_functions(functions)
                 .with_higher_order_functions(Defaults::default_higher_order_functions())
                 .with_aggregate_functions(Defaults::default_aggregate_functions())

@@ -43,9 +43,14 @@ impl Session {
                     Some(SourceKind::Database(_)) | None => None,
                 };
                 Ok(match table {
-                    Some(name) => {
-                        drop(wrapper.open(&[Relation { schema: None, name: name.clone(), uses: 1 }], collector).await?)
-                    }
+                    Some(name) => drop(
+                        wrapper
+                            .open(
+                                &[Relation { schema: None, name: name.clone(), uses: 1, examples: vec![] }],
+                                collector,
+                            )
+                            .await?,
+                    ),
                     None => drop(wrapper.list(collector).await?),
                 })
             });

@@ -8,6 +8,7 @@
 //! ```
 
 mod coerce;
+mod constants;
 mod dialect;
 mod functions;
 mod mistake;

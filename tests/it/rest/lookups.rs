@@ -40,6 +40,8 @@ fn a_table_that_needs_a_value_says_so() {
     assert!(project.query("select * from t").error().contains("team"));
     assert!(api.table("teams/{team}", "rest = {}").query("select * from t").error().contains("`team`"));
     assert!(api.take().is_empty());
+    assert_eq!(api.table("teams/{team}", "rest = {}").query("select n from t where team = 7").rows(), ["1"]);
+    assert_eq!(api.take_uris(), ["/teams/7"]);
     let project = api.table("teams/{team}", "rest.params.team = 'red'");
     assert_eq!(project.query("select team, n from t").rows(), ["red,1"]);
     assert_eq!(project.query("select team, n from t where team = 'blue'").rows(), ["blue,1"]);
@@ -49,16 +51,16 @@ fn a_table_that_needs_a_value_says_so() {
 fn nested_values_are_structs_lists_or_json() {
     let api = Api::start(|_| {
         ok(json!([
-            {"user": {"name": "ann", "age": 30}, "tags": ["x", "y"], "extra": {"a": {"deep": 1}}},
-            {"user": {"name": "bob"}, "tags": [], "extra": {"b": "two", "c": null, "d": 4}},
-            {"user": null, "tags": null, "extra": {}},
+            {"author": {"name": "ann", "age": 30}, "tags": ["x", "y"], "extra": {"a": {"deep": 1}}},
+            {"author": {"name": "bob"}, "tags": [], "extra": {"b": "two", "c": null, "d": 4}},
+            {"author": null, "tags": null, "extra": {}},
         ]))
     });
     let project = api.table("t", "rest = {}");
-    let sql = "select t.user.name, t.user->>'age', t.user->>'no', tags->>1, extra->'a'->>'deep', extra->>'b' from t";
+    let sql = "select author.name, author->>'age', author->>'no', tags->>1, extra->'a'->>'deep', extra->>'b' from t";
     assert_eq!(project.query(sql).rows(), ["ann,30,,y,1,", "bob,,,,,two", ",,,,,"]);
     assert_eq!(
-        project.query("select count(*) from t where extra->>'b' = 'two' and t.user->>'name' like 'b%'").rows(),
+        project.query("select count(*) from t where extra->>'b' = 'two' and author->>'name' like 'b%'").rows(),
         ["1"]
     );
 }

@@ -26,7 +26,7 @@ fn stripe() {
         .env("STRIPE_KEY", "sk");
     assert_eq!(project.query("select count(*), sum(amount) from charges").rows(), ["250,31125"]);
     assert_eq!(api.take().len(), 3);
-    let sql = "select order_no, metadata->>'order_no' as m from charges where created > '2025-01-01 01:00' and created <= '2025-01-01 03:00'";
+    let sql = "select order_no, metadata->>'order_no' as m from charges where created > '2025-01-01 01:00:00' and created <= '2025-01-01 03:00:00'";
     assert_eq!(project.query(sql).rows(), ["o3,o3", "o2,o2"]);
     let range = format!("created%5Bgte%5D={}&created%5Blt%5D={}", NEW_YEAR + 3600, NEW_YEAR + 3 * 3600 + 1);
     assert_eq!(api.take_uris(), [format!("/v1/charges?limit=100&{range}")]);

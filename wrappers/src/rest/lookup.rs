@@ -46,7 +46,7 @@ pub fn listings(table: &Table, scan: &Scan) -> Result<Vec<Listing>> {
         let columns = [input.column];
         let finder = Finder { scan, columns: &columns, through_casts: false };
         let most = pages.saturating_mul(input.lookup.max_values);
-let tuples = finder.filters()?.and(if input.default.is_none() { finder.keys(most)? } else { Tuples::any() })?;
+        let tuples = finder.filters()?.and(if input.default.is_none() { finder.keys(most)? } else { Tuples::any() })?;
         choices.extend((!tuples.columns.is_empty()).then(|| (input, batches(tuples, &table.inputs))));
     }
     let mut narrowed = !required.is_empty();
@@ -71,7 +71,8 @@ fn required_tuples(table: &Table, scan: &Scan, inputs: &[&Input]) -> Result<Tupl
     let columns =
         |keep: fn(&Input) -> bool| inputs.iter().filter(|input| keep(input)).map(|input| input.column).collect_vec();
     let filters = Finder { scan, columns: &columns(|_| true), through_casts: true }.filters()?;
-    let keys = Finder { scan, columns: &columns(|input| input.default.is_none()), through_casts: true }.keys(usize::MAX)?;
+    let keys =
+        Finder { scan, columns: &columns(|input| input.default.is_none()), through_casts: true }.keys(usize::MAX)?;
     let mut tuples = filters.and(keys)?;
     for input in inputs {
         match &input.default {
@@ -97,10 +98,8 @@ fn batches(tuples: Tuples, inputs: &[Input]) -> Vec<Listing> {
         tuples.columns.iter().filter_map(|column| inputs.iter().find(|input| input.column == *column)).collect_vec();
     let Some(batched) = inputs.iter().position_max_by_key(|input| input.lookup.max_values) else { return vec![] };
     let text = |value: &ScalarValue| value.try_as_str().flatten().map(str::to_owned);
-    // No URL names these: they would lead to another path.
-    let has_no_url = |(input, value): (&&Input, &ScalarValue)| {
-        input.in_path && matches!(text(value).as_deref(), Some("" | "." | ".."))
-    };
+    let has_no_url =
+        |(input, value): (&&Input, &ScalarValue)| input.in_path && text(value).is_some_and(|text| is_nameless(&text));
     let rows = tuples.rows.into_iter().filter(|row| !inputs.iter().zip(row).any(has_no_url));
     let mut groups: Vec<(Vec<ScalarValue>, Vec<ScalarValue>)> = vec![];
     let mut open = foldhash::HashMap::default();
@@ -122,6 +121,11 @@ fn batches(tuples: Tuples, inputs: &[Input]) -> Vec<Listing> {
         Listing::of(values)
     };
     groups.into_iter().map(listing).collect()
+}
+
+/// No URL can name these in its path: they would lead to another one.
+pub fn is_nameless(value: &str) -> bool {
+    matches!(value, "" | "." | "..")
 }
 
 impl Listing {

@@ -98,9 +98,9 @@ impl Wrapper for Rest {
     async fn open(&self, relations: &[Relation], collector: Collector) -> Result<Arc<dyn Source>> {
         let client = Arc::new(Client::new(Arc::clone(&self.0), collector));
         let mut opening = vec![];
-        for Relation { name, .. } in relations {
+        for Relation { name, examples, .. } in relations {
             let unknown = || Error::NoSuchTable { name: self.0.spec.name.clone(), table: name.clone() };
-            opening.push(Table::open(&client, self.0.resources.get(name).ok_or_else(unknown)?));
+            opening.push(Table::open(&client, self.0.resources.get(name).ok_or_else(unknown)?, examples));
         }
         let tables = try_join_all(opening).await?.into_iter().map(Arc::new).collect();
         Ok(Arc::new(Api { client, tables }))

@@ -8,7 +8,7 @@ use tukwila_algebra::Description;
 
 use super::Resource;
 use super::client::Client;
-use super::lookup::{Input, Listing};
+use super::lookup::{Input, Listing, is_nameless};
 use super::page::{Page, Position};
 use super::request::{Request, path_columns};
 use super::walk::Walk;
@@ -35,7 +35,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub async fn open(client: &Arc<Client>, resource: &Arc<Resource>) -> Result<Self> {
+    pub async fn open(client: &Arc<Client>, resource: &Arc<Resource>, examples: &[(String, String)]) -> Result<Self> {
         let endpoint = &resource.endpoint;
         let error = |cause| Error::Data { place: resource.name.clone(), cause };
         let (mut request, mut fetched, mut size) = (Request::default(), vec![], None);
@@ -46,7 +46,7 @@ impl Table {
             let unlisted = path_columns(endpoint).filter(|name| schema.iter().all(|column| column.name != *name));
             resource.reader.declare(listed.chain(unlisted.map(|name| (name, DataType::Utf8View, None))))
         } else {
-            request = example(endpoint).map_err(error)?;
+            request = example(endpoint, examples).map_err(error)?;
             let mut walk = Walk::new(client, resource, request.clone(), vec![]);
             while fetched.last().is_none_or(|page: &Arc<Page>| page.len() == 0)
                 && let Some(page) = walk.next(1).await?
@@ -135,17 +135,20 @@ fn default<'a>(endpoint: &'a Endpoint, lookup: &Lookup) -> Option<&'a str> {
 }
 
 /// A listing from which to infer the columns.
-fn example(endpoint: &Endpoint) -> Result<Request, String> {
+fn example(endpoint: &Endpoint, examples: &[(String, String)]) -> Result<Request, String> {
     let mut request = Request::default();
     for (lookup, in_path) in lookups(endpoint).filter(|(lookup, _)| lookup.required) {
-        let unknown = || {
+        let column = &lookup.column;
+        let example = examples.iter().find(|(name, value)| name.eq_ignore_ascii_case(column) && !is_nameless(value));
+        let value = example.map(|(_, value)| &**value).or(default(endpoint, &lookup)).ok_or_else(|| {
             format!(
-                "it cannot be listed without {}, so its columns must be declared in `schema`",
-                Quoted(&lookup.column)
+                "it cannot be listed without `{column}`: add `where {column} = …`, or declare a `schema` and join on it"
             )
-        };
-        let value = default(endpoint, &lookup).ok_or_else(unknown)?;
-        request.path.extend(in_path.then(|| (lookup.column.clone(), value.into())));
+        })?;
+        match lookup.param {
+            Some(param) if !in_path => request.params.extend(example.map(|_| (param, value.into()))),
+            _ => request.path.push((lookup.column, value.into())),
+        }
     }
     Ok(request)
 }

@@ -32,8 +32,11 @@ impl Finder<'_> {
     }
 
     /// Sets of more than `most` keys are passed over.
-pub fn keys(&self, most: usize) -> Result<Tuples> {
-        let bound = self.scan.keys.iter().filter(|key| key.set.as_ref().is_some_and(|set| set.len() <= most) && self.column(&key.expr).is_some());
+    pub fn keys(&self, most: usize) -> Result<Tuples> {
+        let bound =
+            self.scan.keys.iter().filter(|key| {
+                key.set.as_ref().is_some_and(|set| set.len() <= most) && self.column(&key.expr).is_some()
+            });
         let by_fragment = bound.sorted_by_key(|key| key.from).chunk_by(|key| key.from);
         by_fragment.into_iter().try_fold(Tuples::any(), |all, (_, keys)| all.and(self.fragment(keys.collect())?))
     }

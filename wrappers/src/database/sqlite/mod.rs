@@ -173,7 +173,7 @@ impl Connection for Session {
     async fn list(&mut self) -> Result<Vec<Relation>, Fault> {
         let listed = self.with(|file| {
             let sql = r"SELECT name FROM pragma_table_list WHERE type <> 'shadow' AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY 1";
-            file.database.prepare(sql)?.query_map([], |row| Ok(Relation { schema: None, name: row.get(0)?, uses: 1 }))?.collect()
+            file.database.prepare(sql)?.query_map([], |row| Ok(Relation { schema: None, name: row.get(0)?, uses: 1, examples: vec![] }))?.collect()
         });
         let relations = listed.await?;
         self.end().await.map(|()| relations)
