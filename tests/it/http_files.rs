@@ -94,7 +94,10 @@ fn parquet_fetches_only_the_columns_and_row_groups_that_count() {
         "select pad = '' from t limit 1",
     ] {
         let server = serve(parquet.name, &parquet.old);
-        assert_eq!(table(&server.url(parquet.name), "").query(sql).rows(), ["false"]);
+        // A faster link would have fetched everything while the scan waits for its keys.
+        let proxy = Proxy::to(server.address());
+        proxy.bandwidth(500_000);
+        assert_eq!(table(&proxy.url(parquet.name), "").query(sql).rows(), ["false"]);
         assert!(sent(&server) < parquet.old.len() / 2, "{sql}: {} bytes", sent(&server));
     }
 }

@@ -41,12 +41,13 @@ pub fn ahead(
     }
     let (consumer, waiting) =
         (MemoryConsumer::new("Parquet read-ahead").register(pool), Arc::new(Allowance::default()));
+    let most = AHEAD.min(spare(pool));
     let admitted = groups.and_then(move |group| {
         let (memory, waiting, size) = (consumer.new_empty(), Arc::clone(&waiting), group.size());
         async move {
             // A group with no chunks counts too, or their number would have no bound.
             let place =
-                waiting.take(size.max(GAP as usize), |all| all <= AHEAD && memory.try_resize(size).is_ok()).await;
+                waiting.take(size.max(GAP as usize), |all| all <= most).await;
             memory.resize(size);
             Ok((group, memory, place))
         }
@@ -107,7 +108,12 @@ fn arrived(arrivals: Vec<Arrival>) -> impl Future<Output = Result<Vec<(u64, Byte
     try_join_all(arrivals.into_iter().map(|(start, arrival)| arrival.map_ok(move |bytes| (start, bytes))))
 }
 
-/// Joins need memory more, so bytes are kept for later only while most of it is free.
+/// Whether bytes may be kept for later.
 fn is_plenty(pool: &Arc<dyn MemoryPool>) -> bool {
-    pool.reserved() < if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit / 4 } else { 4 * AHEAD }
+    pool.reserved() < spare(pool)
+}
+
+/// Joins need memory more, so files claim no more than a quarter of it.
+fn spare(pool: &Arc<dyn MemoryPool>) -> usize {
+    if let MemoryLimit::Finite(limit) = pool.memory_limit() { limit / 4 } else { 4 * AHEAD }
 }

@@ -67,20 +67,18 @@ impl Spans {
     }
 
     fn request(self: &Arc<Self>, range: Range<u64>, keep: Option<MemoryReservation>) -> Arrival {
-        let (spans, wanted, shared) = (Arc::clone(self), range.clone(), keep.is_some());
+        let (spans, wanted) = (Arc::clone(self), range.clone());
         let arrival = async move {
             let bytes = spans.object.read(wanted.clone()).await?;
-            if let Some(memory) = keep.filter(|memory| memory.try_grow(bytes.len()).is_ok())
-                && let Some((_, span)) = spans.known.lock().iter_mut().rfind(|(range, _)| *range == wanted)
-            {
-                *span = Span::Held { bytes: bytes.clone(), _memory: Some(memory) };
+            let mut known = spans.known.lock();
+            known.retain(|(range, _)| *range != wanted);
+            if let Some(memory) = keep.filter(|memory| memory.try_grow(bytes.len()).is_ok()) {
+                known.push((wanted, Span::Held { bytes: bytes.clone(), _memory: Some(memory) }));
             }
             Ok(bytes)
         };
         let arrival = arrival.boxed().shared();
-        if let Some(coming) = arrival.downgrade().filter(|_| shared) {
-            self.known.lock().push((range.clone(), Span::Coming(coming)));
-        }
+        self.known.lock().extend(arrival.downgrade().map(|coming| (range.clone(), Span::Coming(coming))));
         (range.start, arrival)
     }
 }
