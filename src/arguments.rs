@@ -1,6 +1,6 @@
 //! The command line. Its comments are the text of `--help` and of the man page.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -37,6 +37,9 @@ pub struct Arguments {
 pub enum Command {
     /// Run a query over built-in sources that are slow and fail, and show how it adapts
     Demo,
+    /// Check, format and test rule files
+    #[command(subcommand)]
+    Rules(crate::rules::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
@@ -93,6 +96,11 @@ impl Arguments {
         let files = positions("file").zip(self.file.iter().cloned().map(Input::File));
         sql.merge_by(files, |a, b| a.0 < b.0).map(|(_, input)| input).collect()
     }
+}
+
+/// The catalog that was named, or else the one in the working directory.
+pub fn catalog(named: Option<&Path>) -> Option<&Path> {
+    named.or(Some(Path::new("tukwila.toml")).filter(|path| path.exists()))
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use crossterm::style::Stylize;
 use datafusion::arrow::error::ArrowError;
-use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme};
+use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme, Severity};
 use tokio::signal::unix::SignalKind;
 use tukwila_engine::session;
 
@@ -83,14 +83,19 @@ impl Failure {
 
 /// Shows an error with its place underlined.
 pub fn report(error: &dyn Diagnostic) {
+    if let Some(mistakes) = error.related() {
+        return mistakes.for_each(report);
+    }
     // Drawn without colour, so that any escape sequence in it can only have come from a source or from the SQL.
     let mut theme = GraphicalTheme::unicode_nocolor();
     theme.characters.error.clear();
+    theme.characters.warning.clear();
     let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_links(false);
     let mut text = String::new();
     if handler.without_cause_chain().render_report(&mut text, error).is_err() {
         text = error.to_string();
     }
-    let heading = Stream::Stderr.paint("error:".red().bold());
+    let heading = if error.severity() == Some(Severity::Warning) { "warning:".yellow() } else { "error:".red() };
+    let heading = Stream::Stderr.paint(heading.bold());
     terminal::tell(format_args!("{heading} {}", terminal::escape(text.trim())));
 }

@@ -5,6 +5,7 @@ mod demo;
 mod failure;
 mod print;
 mod repl;
+mod rules;
 mod shell;
 mod terminal;
 
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         None if inputs.is_empty() && io::stdin().is_terminal() => block_on(repl::run(&arguments.options)),
         None => block_on(query(&arguments.options, &inputs)),
         Some(Command::Demo) => block_on(unless(SignalKind::interrupt(), demo::run())),
+        Some(Command::Rules(command)) => command.run(),
         Some(Command::Completions { shell }) => emit(|out| {
             clap_complete::generate(shell, &mut Arguments::command(), "tukwila", out);
             Ok(())

@@ -4,7 +4,8 @@ use std::fmt::{self, Display};
 use std::ops::Range;
 
 use miette::{
-    Diagnostic, LabeledSpan, MietteError, MietteSpanContents, Severity, SourceCode, SourceSpan, SpanContents,
+    Diagnostic, LabeledSpan, MietteDiagnostic, MietteError, MietteSpanContents, Severity, SourceCode, SourceSpan,
+    SpanContents,
 };
 
 use crate::MAX_NESTING;
@@ -14,7 +15,8 @@ use crate::MAX_NESTING;
 pub struct Mistakes {
     origin: String,
     shown: Vec<Shown>,
-    total: usize,
+    /// Says how many are not shown.
+    rest: Option<Box<MietteDiagnostic>>,
 }
 
 /// One thing that is wrong, or with `warning` only doubtful, at a range of bytes.
@@ -69,12 +71,14 @@ impl Mistakes {
 
     pub fn new(origin: &str, text: &str, mistakes: &[Mistake]) -> Self {
         let shown = mistakes.iter().take(Self::MOST).map(|mistake| Shown::new(origin, text, mistake)).collect();
-        Self { origin: origin.to_owned(), shown, total: mistakes.len() }
+        let rest = mistakes.len().checked_sub(Self::MOST).filter(|rest| *rest > 0);
+        let rest = rest.map(|rest| Box::new(MietteDiagnostic::new(format!("and {rest} more in {origin}"))));
+        Self { origin: origin.to_owned(), shown, rest }
     }
 
     /// Each on its own, for a caller that draws them.
     pub fn each(&self) -> impl Iterator<Item = &dyn Diagnostic> {
-        self.shown.iter().map(|shown| shown as _)
+        self.shown.iter().map(|shown| shown as _).chain(self.rest.as_deref().map(|rest| rest as _))
     }
 }
 
@@ -85,10 +89,7 @@ impl Display for Mistakes {
             write!(f, "\n{origin}:{}:{}: {}", line + 1, column + 1, mistake.message)?;
             mistake.help.iter().try_for_each(|help| write!(f, " ({help})"))?;
         }
-        match self.total - self.shown.len() {
-            0 => Ok(()),
-            more => write!(f, "\nand {more} more"),
-        }
+        self.rest.iter().try_for_each(|rest| write!(f, "\n{rest}"))
     }
 }
 

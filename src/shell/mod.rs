@@ -5,7 +5,6 @@ mod progress;
 mod script;
 mod trace;
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -22,8 +21,6 @@ use crate::arguments::Options;
 use crate::failure::{Failure, Result};
 use crate::print::{self, Destination, Format};
 use crate::terminal;
-
-const DEFAULT_CATALOG: &str = "tukwila.toml";
 
 /// The exit status after a result that is partial or comes from a fallback.
 const PARTIAL: u8 = 3;
@@ -49,7 +46,7 @@ pub struct Shell {
 
 impl Shell {
     pub fn open(options: &Options) -> Result<Self> {
-        let catalog = options.catalog.as_deref().or(Some(Path::new(DEFAULT_CATALOG)).filter(|path| path.exists()));
+        let catalog = crate::arguments::catalog(options.catalog.as_deref());
         let session = Session::open(catalog, options.memory_limit.map(|limit| limit.as_u64() as usize))?;
         options.rules.iter().try_for_each(|path| session.load_rules(path))?;
         options.settings.iter().try_for_each(|(key, value)| session.set(key, value))?;

@@ -7,6 +7,7 @@ mod harness;
 mod http_files;
 mod memory;
 mod rest;
+mod rules;
 mod s3;
 mod sql;
 mod text;
