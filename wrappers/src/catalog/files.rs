@@ -160,6 +160,7 @@ pub(super) fn read(
         delimiter: keys.get("delimiter", Value::character)?,
         quote: keys.get("quote", Value::text)?,
         header: keys.get("header", Value::flag)?,
+        empty_rows: keys.get("empty_rows", Value::flag)?,
         skip: keys.get("skip", Value::natural)?,
         decimal: keys.get("decimal", |value| value.choice(&[(".", '.'), (",", ',')]))?,
         date_format: keys.get("date_format", Value::text)?,

@@ -12,6 +12,8 @@ pub struct Options {
     pub header: Option<bool>,
     /// Lines above the header.
     pub skip: Option<usize>,
+    /// Whether a line of delimiters alone is a row of NULLs, or is skipped.
+    pub empty_rows: Option<bool>,
     /// The decimal mark: a point or a comma.
     pub decimal: Option<char>,
     /// As for `strftime`.

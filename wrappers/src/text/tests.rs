@@ -117,6 +117,7 @@ async fn files_as_people_save_them_give_the_clean_rows() {
     let files = [
         "id,name,price,day\n1,Zoë,1200.5,2024-03-25\n2,,,2024-04-01\n",
         "\u{feff}id,name,price,day\r\n1,Zoë,1200.5,2024-03-25\r\n\r\n2,,NA,2024-04-01",
+        "id, name, price, day\n1, \"Zoë\", \"1,200.5\", 2024-03-25\n2, , , 2024-04-01\n",
         "id,name,price,day\r1,Zoë,1200.5,2024-03-25\r2,,,2024-04-01\r",
         "id;name;price;day\n1;Zoë;1.200,50;25.03.2024\n2;;;01.04.2024\n",
         "id\tname\tprice\tday\n1\tZoë\t1200.5\t3/25/2024\n2\t\t\\N\t4/1/2024\n",
@@ -150,6 +151,8 @@ async fn no_value_is_altered() {
         (DEFAULT, "at\n2024-03-25T08:00:00.5+02:00\n", "at / 2024-03-25T06:00:00.500Z"),
         (DEFAULT, "at\n2024-03-25 12:05 AM\n2024-03-26\n", "at / 2024-03-25T00:05:00 / 2024-03-26T00:00:00"),
         (DEFAULT, "a,b\n", "a|b"),
+        (DEFAULT, "a,b\n1, x\n", "a|b / 1| x"),
+        (|o| o.empty_rows = Some(false), "a,b\n,\n1,2\n,\n", "a|b / 1|2"),
         (DEFAULT, "", ""),
         (|o| o.nulls = Some(vec!["-999".into()]), "n,s\n7,-999\n-999,NA\n", "n|s / 7|∅ / ∅|NA"),
         (|o| declare(o, "n", "bigint"), "n\n007\n", "n / 7"),

@@ -10,6 +10,8 @@ use crate::text::Options;
 pub struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
+    /// A space follows each delimiter, and is no part of the field.
+    pub padded: bool,
 }
 
 /// The sniffer also offers the space and the slash, which would split a single column of names or dates.
@@ -26,11 +28,22 @@ impl Dialect {
             Some(_) => return Err("`quote` must be one ASCII character, or empty".into()),
         };
         let delimiter = match options.delimiter {
-            None => Self { delimiter: b',', quote }.sniff(text),
+            None => Self { delimiter: b',', quote, padded: false }.sniff(text),
             Some(delimiter @ ('\x01'..='\t' | '\x0e'..='~')) if Some(delimiter as u8) != quote => delimiter as u8,
             Some(_) => return Err("`delimiter` must be an ASCII character other than the quote or a line break".into()),
         };
-        Ok(Self { delimiter, quote })
+        let padded = Self { delimiter, quote, padded: true };
+        Ok(Self { padded: padded.is_padded(text), ..padded })
+    }
+
+    fn is_padded(self, text: &str) -> bool {
+        let grid = Grid::new(text, self, false);
+        let later_fields =
+            grid.records(0).flat_map(|record| (1..record.width).map(move |field| record.first as usize + field));
+        let mut filled = later_fields.map(|field| grid.raw(field)).filter(|raw| !raw.is_empty());
+        self.delimiter != b' '
+            && filled.next().is_some_and(|raw| raw.starts_with(' '))
+            && filled.all(|raw| raw.starts_with(' '))
     }
 
     fn sniff(self, text: &str) -> u8 {

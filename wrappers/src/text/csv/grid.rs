@@ -10,7 +10,7 @@ use crate::text::notation::Cell;
 
 pub struct Grid<'a> {
     text: &'a str,
-    quote: Option<u8>,
+    dialect: Dialect,
     /// Where each field ends, after a first entry that stands just before the text.
     ends: Vec<u32>,
     /// Where each record ends.
@@ -51,7 +51,7 @@ impl<'a> Grid<'a> {
             ends.add::<1>(text.len(), 1);
             breaks.add::<1>(text.len(), 1);
         }
-        Self { text, quote: dialect.quote, ends: ends.finish(), breaks: breaks.finish(), flaw }
+        Self { text, dialect, ends: ends.finish(), breaks: breaks.finish(), flaw }
     }
 
     /// The records that are not blank lines. It is quickest where they have `likely_width`.
@@ -78,6 +78,11 @@ impl<'a> Grid<'a> {
         self.ends[record.first as usize + record.width] as usize
     }
 
+    /// Whether a record of several fields is nothing but their delimiters.
+    pub fn is_hollow(&self, record: Record) -> bool {
+        record.width > 1 && self.end(record) - self.offset(record.first as usize) < record.width
+    }
+
     pub fn fields(&self, record: Record) -> Vec<Cow<'a, str>> {
         (0..record.width).map(|field| self.field(record.first as usize + field)).collect()
     }
@@ -98,14 +103,15 @@ impl<'a> Grid<'a> {
     }
 
     #[inline(always)]
-    fn raw(&self, field: usize) -> &'a str {
+    pub fn raw(&self, field: usize) -> &'a str {
         &self.text[self.offset(field)..self.ends[field + 1] as usize]
     }
 
     #[inline(always)]
     pub fn field(&self, field: usize) -> Cow<'a, str> {
         let raw = self.raw(field);
-        match self.quote {
+        let raw = if self.dialect.padded { raw.strip_prefix(' ').unwrap_or(raw) } else { raw };
+        match self.dialect.quote {
             Some(quote) if raw.as_bytes().first() == Some(&quote) => unquote(raw),
             _ => Cow::Borrowed(raw),
         }

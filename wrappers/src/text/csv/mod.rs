@@ -6,6 +6,8 @@ mod grid;
 mod header;
 mod scanner;
 
+use std::sync::Once;
+
 use datafusion::arrow::array::{RecordBatch, new_null_array};
 use itertools::Itertools;
 
@@ -32,6 +34,7 @@ pub struct Fields {
     /// By position in the table.
     of_column: Vec<Option<usize>>,
     width: usize,
+    empty_row_warning: Once,
 }
 
 impl Csv {
@@ -39,7 +42,11 @@ impl Csv {
     pub fn open(&self, chunk: &mut Chunk, shard: &Shard) -> Result<Option<Fields>, Flaw> {
         let columns = &shard.layout.columns;
         let Some(labels) = &self.labels else {
-            return Ok(Some(Fields { of_column: (0..columns.len()).map(Some).collect(), width: columns.len() }));
+            return Ok(Some(Fields {
+                of_column: (0..columns.len()).map(Some).collect(),
+                width: columns.len(),
+                empty_row_warning: Once::new(),
+            }));
         };
         let grid = Grid::new(chunk.text()?, self.dialect, chunk.last);
         let known: foldhash::HashSet<String> = labels.iter().map(|label| label.to_lowercase()).collect();
@@ -81,7 +88,7 @@ impl Csv {
 
         let end = grid.end(header);
         (chunk.line, chunk.bytes) = (chunk.line_at(end), chunk.bytes.slice(end..));
-        Ok(Some(Fields { of_column, width }))
+        Ok(Some(Fields { of_column, width, empty_row_warning: Once::new() }))
     }
 
     pub fn decode(
@@ -96,6 +103,9 @@ impl Csv {
         let mut rows = vec![];
         for record in grid.records(fields.width) {
             if record.width != fields.width && !fields.admits(&grid, record).map_err(flawed)? {
+                continue;
+            }
+            if grid.is_hollow(record) && !fields.keeps_empty_row(shard, || chunk.line_at(grid.end(record))) {
                 continue;
             }
             rows.push(record.first);
@@ -119,6 +129,18 @@ impl Csv {
 }
 
 impl Fields {
+    /// A spreadsheet saves a blank row as delimiters alone, and so does a database a row of NULLs.
+    #[cold]
+    fn keeps_empty_row(&self, shard: &Shard, line: impl Fn() -> usize) -> bool {
+        shard.layout.options.empty_rows.unwrap_or_else(|| {
+            let advice = "set `empty_rows` to false to skip such lines, or to true";
+            self.empty_row_warning.call_once(|| {
+                shard.warn(format!("line {} has only delimiters, so it is a row of NULLs; {advice}", line()))
+            });
+            true
+        })
+    }
+
     /// Whether a record of another width is a row. Empty fields past the last column do no harm, and a short record
     /// with nothing in it is a blank line.
     #[cold]

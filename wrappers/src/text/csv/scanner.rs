@@ -10,8 +10,10 @@ use crate::text::masks::{Block, quoted};
 pub struct Scanner {
     dialect: Dialect,
     pub inside: bool,
-    /// The last byte ended a field, or was a quote that the next may double.
-    at_edge: bool,
+    /// The last byte ended a field.
+    after_end: bool,
+    /// It was the space of a padded dialect.
+    after_pad: bool,
     after_closing: bool,
 }
 
@@ -26,7 +28,7 @@ pub struct Marks {
 
 impl Scanner {
     pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, inside: false, at_edge: true, after_closing: false }
+        Self { dialect, inside: false, after_end: true, after_pad: false, after_closing: false }
     }
 
     #[inline(always)]
@@ -34,13 +36,15 @@ impl Scanner {
         let breaks = block.any([b'\n', b'\r']);
         let ends = breaks | block.any([self.dialect.delimiter]);
         let mut quotes = self.dialect.quote.map_or(0, |quote| block.any([quote]));
-        if quotes == 0 && !self.inside && !self.after_closing {
-            self.at_edge = block.ends_in(ends);
+        let starts = ends << 1 | u64::from(std::mem::replace(&mut self.after_end, block.ends_in(ends)));
+        if quotes == 0 && !(self.inside | self.after_closing | self.dialect.padded) {
             return Marks { ends, breaks, strays: 0 };
         }
+        let pads = if self.dialect.padded { starts & block.any([b' ']) } else { 0 };
+        let starts = starts | pads << 1 | u64::from(self.after_pad | self.after_closing);
         let inside = loop {
             let inside = quoted(quotes, self.inside);
-            let literal = quotes & inside & !((ends | quotes) << 1 | u64::from(self.at_edge));
+            let literal = quotes & inside & !(starts | quotes << 1);
             if literal == 0 {
                 break inside;
             }
@@ -49,8 +53,8 @@ impl Scanner {
         };
         let closing = quotes & !inside;
         let strays = (closing << 1 | u64::from(self.after_closing)) & !(ends | quotes) & u64::MAX >> (64 - block.len);
-        (self.inside, self.at_edge, self.after_closing) =
-            (block.ends_in(inside), block.ends_in(ends | quotes), block.ends_in(closing));
+        (self.inside, self.after_pad, self.after_closing) =
+            (block.ends_in(inside), block.ends_in(pads), block.ends_in(closing));
         Marks { ends: ends & !inside, breaks: breaks & !inside, strays }
     }
 }
