@@ -2,6 +2,7 @@
 
 pub mod analyze;
 pub mod join;
+mod mediator;
 pub mod memory;
 pub mod scheduler;
 pub mod session;

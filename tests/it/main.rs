@@ -2,10 +2,13 @@
 
 mod arithmetic;
 mod cli;
+mod explain;
 mod files;
 mod harness;
 mod http_files;
+mod members;
 mod memory;
+mod partial;
 mod rest;
 mod rules;
 mod s3;

@@ -60,6 +60,13 @@ impl Job {
         Ok(optimizer.fragments().iter().join(""))
     }
 
+    /// The names of the tables that are left to read once filters have ruled out what they can.
+    pub fn tables(&self) -> Result<Vec<String>> {
+        let optimizer = Optimizer::new(self.plan.clone(), &self.session, self.adaptive)?;
+        let scans = optimizer.fragments().iter().flat_map(|fragment| fragment.root.scans());
+        Ok(scans.map(|scan| scan.table.name.clone()).collect())
+    }
+
     /// Plans and starts the query. The batches have the column names of `plan`; dropping them stops all work. The caller
     /// watches `Monitor::stopped` and ends the part `query`.
     pub fn run(self) -> Result<Batches> {

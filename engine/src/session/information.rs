@@ -120,7 +120,7 @@ async fn listed(run: &Run, source: &str) -> Vec<Entry> {
 async fn columns(run: &Run, group: &[Entry]) -> Vec<([String; 4], i64, [String; 2])> {
     let aside = Run::aside(&run.session, &run.state);
     let described = patiently(async {
-        let (mut resolver, mut nodes) = (Resolver::new(&run.state, &run.parameters), vec![]);
+        let (mut resolver, mut nodes) = (Resolver::new(&run.state, &run.parameters, Some(&aside.monitor)), vec![]);
         for entry in group {
             let parts = entry.parts.iter().map(|part| Ident::with_quote('"', part)).collect_vec();
             nodes.push(match &entry.source {

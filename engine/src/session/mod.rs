@@ -6,6 +6,7 @@
 //!               no I/O)    then the logical plan)    monitor says stop)
 //! ```
 
+mod composed;
 mod copy;
 mod error;
 mod information;

@@ -3,20 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
+use datafusion::logical_expr::{LogicalPlanBuilder, TableSource};
 use futures::future::{try_join, try_join_all};
 use itertools::Itertools;
 use tokio::sync::OwnedSemaphorePermit;
-use tukwila_algebra::Table;
-use tukwila_monitor::Collector;
+use tukwila_algebra::{Description, Table};
+use tukwila_monitor::{Collector, Fault, FaultKind};
 use tukwila_wrappers::{Source, Wrapper};
 
-use super::resolve::{Leaf, Needed, Node, Resolver};
+use super::composed::{Composed, Part};
+use super::resolve::{Bound, Leaf, Needed, Node, Resolver};
 use super::run::Run;
 use super::{Error, Result};
+use crate::mediator::{self, Absent, Holds, ORIGIN};
 use crate::scheduler::{Job, table_source};
 use crate::sql::{self, Planned};
 
@@ -25,9 +28,11 @@ pub struct Resolved<'r> {
     run: &'r Run,
     nodes: Vec<Node>,
     sources: Vec<Contact>,
-    /// To be kept until the last row has been read.
-    pub permits: Arc<[OwnedSemaphorePermit]>,
+    pub permits: Permits,
 }
+
+/// To be kept until the last row has been read.
+pub type Permits = Arc<[OwnedSemaphorePermit]>;
 
 struct Contact {
     needed: Needed,
@@ -70,12 +75,22 @@ impl<'r> Resolved<'r> {
         Ok(Self { run, nodes, sources, permits: permits.into() })
     }
 
-    /// The query, ready to run, and the names of its columns.
-    pub async fn job(&self) -> Result<(Job, Vec<String>)> {
-        let Opened { mut plans, sources, session } = self.open().await?;
+    /// The query, ready to run, and the names of its columns. `None` if it turns out to need a deferred member.
+    pub async fn job(&self) -> Result<Option<(Job, Vec<String>)>> {
+        let composed =
+            self.nodes.iter().filter_map(|node| if let Node::Composed(table) = node { Some(table) } else { None });
+        let deferred =
+            composed.flat_map(|table| &table.parts).filter(|(_, part)| matches!(part, Part::Deferred(_))).collect_vec();
+        let Opened { mut plans, sources, session } = match self.open().await {
+            // A column that is missing may be one of theirs.
+            Err(Error::Sql(_) | Error::Failed(_)) if !deferred.is_empty() => return Ok(None),
+            opened => opened?,
+        };
         let Planned { plan, names } = plans.pop().expect("a query is a node");
         let (monitor, adaptive) = (self.run.monitor.clone(), self.run.state.settings.adaptive);
-        Ok((Job { plan, sources, session: Arc::new(session), monitor, adaptive }, names))
+        let job = Job { plan, sources, session: Arc::new(session), monitor, adaptive };
+        let read = if deferred.is_empty() { vec![] } else { job.tables()? };
+        Ok(deferred.iter().all(|(member, _)| !read.contains(member)).then_some((job, names)))
     }
 
     pub async fn open(&self) -> Result<Opened> {
@@ -84,19 +99,11 @@ impl<'r> Resolved<'r> {
         let mut opened = Opened { plans: vec![], sources, session };
         for node in &self.nodes {
             let plan = match node {
-                Node::Table(leaf) => {
-                    self.scan(&leaf.name, table_source(self.table(leaf, &opened.sources[leaf.source].0)))?
-                }
+                Node::Table(leaf) => self.table(leaf, self.description(leaf, &opened), &opened)?,
                 Node::Provider { name, table } => self.scan(name, provider_as_source(Arc::clone(table)))?,
                 Node::Information(_) => unreachable!("it has been made into a provider"),
-                Node::View(view) => {
-                    let plans: Vec<LogicalPlan> =
-                        view.tables.iter().map(|(_, node)| opened.plans[*node].as_table()).try_collect()?;
-                    view.select.plan(
-                        &view.tables.iter().map(|(reference, _)| reference).zip(&plans).collect_vec(),
-                        &opened.session,
-                    )?
-                }
+                Node::View(view) => self.view(view, &opened)?,
+                Node::Composed(table) => self.composed(table, &opened)?,
             };
             opened.plans.push(plan);
         }
@@ -111,6 +118,9 @@ impl<'r> Resolved<'r> {
         match source {
             Err(tukwila_wrappers::Error::NoSuchTable { name, table }) => {
                 Err(self.no_such_table(id, &name, &table).await)
+            }
+            Err(tukwila_wrappers::Error::Fault(Fault { kind: FaultKind::GivenUp, .. })) => {
+                Ok((Arc::new(Absent { name: needed.name.clone() }), collector.clone()))
             }
             source => Ok((source?, collector.clone())),
         }
@@ -132,18 +142,98 @@ impl<'r> Resolved<'r> {
             .into()
     }
 
-    fn table(&self, leaf: &Leaf, source: &Arc<dyn Source>) -> Arc<Table> {
-        let mut description = source.describe(leaf.relation);
+    /// A table that was given up before it was described has the columns that the catalog declares, if any.
+    fn description(&self, leaf: &Leaf, opened: &Opened) -> Description {
+        let description = opened.sources[leaf.source].0.describe(leaf.relation);
+        let declared =
+            leaf.spec.iter().flat_map(|spec| &spec.columns).map(|(name, of)| Field::new(name, of.clone(), true));
+        if self.is_undescribed(leaf, opened) {
+            Description::new(Arc::new(Schema::new(declared.collect_vec())))
+        } else {
+            description
+        }
+    }
+
+    fn is_undescribed(&self, leaf: &Leaf, opened: &Opened) -> bool {
+        let (source, collector) = &opened.sources[leaf.source];
+        collector.part().given_up_by().is_some() && source.describe(leaf.relation).schema.fields().is_empty()
+    }
+
+    fn table(&self, leaf: &Leaf, mut description: Description, opened: &Opened) -> Result<Planned> {
         description.rows = leaf.spec.as_ref().and_then(|spec| spec.rows).or(description.rows);
+        if let Some(holds) =
+            leaf.spec.as_ref().and_then(|spec| spec.holds.as_ref()).filter(|_| !self.is_undescribed(leaf, opened))
+        {
+            description.holds = Holds::parse(&leaf.name, holds)?.condition(&description.schema, &opened.session)?;
+        }
         let spec = self.run.state.catalog.sources.get(&self.sources[leaf.source].needed.name);
-        Arc::new(Table {
+        let table = Table {
             name: leaf.name.clone(),
-            source: source.clone(),
+            source: opened.sources[leaf.source].0.clone(),
             source_id: leaf.source,
             relation: leaf.relation,
             description,
             share_keys: spec.is_none_or(|spec| spec.share_keys),
-        })
+        };
+        self.scan(&leaf.name, table_source(Arc::new(table)))
+    }
+
+    fn view(&self, view: &Bound, opened: &Opened) -> Result<Planned> {
+        let (mut plans, mut with_origin) = (vec![], vec![]);
+        for (reference, node) in &view.tables {
+            let planned = &opened.plans[*node];
+            plans.push(match &self.nodes[*node] {
+                Node::Table(leaf) if planned.names.is_empty() && self.is_undescribed(leaf, opened) => {
+                    let rule = opened.sources[leaf.source].1.part().given_up_by().unwrap_or_default();
+                    return Err(Error::Failed(format!(
+                        "the rule {rule} gave up {} before it had said what its columns are; declare them in `columns`",
+                        leaf.name
+                    )));
+                }
+                Node::Composed(_) if view.select.mentions(ORIGIN) => {
+                    with_origin.push(reference);
+                    planned.plan.clone()
+                }
+                _ => planned.as_table()?,
+            });
+        }
+        let tables = view.tables.iter().map(|(reference, _)| reference).zip(&plans).collect_vec();
+        let hiding = (!with_origin.is_empty()).then(|| view.select.hiding(ORIGIN, &with_origin));
+        Ok(hiding.as_ref().unwrap_or(&view.select).plan(&tables, &opened.session)?)
+    }
+
+    /// The plan has one column more than there are names: [`ORIGIN`]. A part that has not been described is taken to
+    /// have every column, so that no filter can seem to rule it out for lack of one.
+    fn composed(&self, table: &Composed, opened: &Opened) -> Result<Planned> {
+        let read = table
+            .parts
+            .iter()
+            .filter_map(|(name, part)| if let Part::Read(node) = part { Some((name, *node)) } else { None });
+        let read: Vec<_> =
+            read.map(|(name, node)| opened.plans[node].as_table().map(|plan| (name.as_str(), plan))).try_collect()?;
+        let schema = mediator::columns(&table.name, &read, &table.spec.columns)?;
+        let mut members = vec![];
+        for (name, part) in &table.parts {
+            let mut description = Description::new(Arc::clone(&schema));
+            let plan = match part {
+                Part::Read(node) => match &self.nodes[*node] {
+                    Node::Table(leaf) if self.is_undescribed(leaf, opened) => {
+                        self.table(leaf, description, opened)?.plan
+                    }
+                    _ => opened.plans[*node].as_table()?,
+                },
+                Part::Deferred(holds) => {
+                    description.holds = holds.condition(&schema, &opened.session)?;
+                    let (source, source_id) = (Arc::new(Absent { name: name.clone() }), opened.sources.len());
+                    let absent =
+                        Table { name: name.clone(), source, source_id, relation: 0, description, share_keys: true };
+                    self.scan(name, table_source(Arc::new(absent)))?.plan
+                }
+            };
+            members.push((name.as_str(), plan));
+        }
+        let names = schema.fields().iter().map(|field| field.name().clone()).collect();
+        Ok(Planned { plan: mediator::merge(&table.name, members, &schema, &table.key, table.prefer)?, names })
     }
 
     fn scan(&self, name: &str, table: Arc<dyn TableSource>) -> Result<Planned> {

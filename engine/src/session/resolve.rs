@@ -4,26 +4,36 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
+use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::tokenizer::Span;
 use itertools::Itertools;
+use tukwila_monitor::Monitor;
 use tukwila_wrappers::Relation;
 use tukwila_wrappers::catalog::{DatabaseKind, Format, Location, SourceKind, SourceSpec, TableKind, TableSpec};
 
+use super::composed::Composed;
 use super::information::Information;
 use super::state::{Registered, State};
 use super::{Error, Result};
+use crate::mediator::Holds;
 use crate::sql::{Extent, Parameters, Reference, Select, SqlError, Target, Text};
 
 /// How many views, members and fallbacks may lie within one another.
 const MAX_NESTING: usize = 32;
 
 pub struct Resolver<'s> {
-    state: &'s State,
+    pub(super) state: &'s State,
     parameters: &'s Parameters,
+    /// It chooses among members, and says which tables are down. Without one, all that could be read is resolved.
+    pub(super) monitor: Option<&'s Monitor>,
+    /// Sketches of the filters met so far, if members that they seem to rule out are to be deferred.
+    pub filters: Option<Vec<Expr>>,
     pub sources: Vec<Needed>,
     /// Each comes after those that it reads.
     pub nodes: Vec<Node>,
+    /// For each node, its extent and the names of the sources' tables that it reads.
+    reaches: Vec<(Extent, Vec<String>)>,
     named: HashMap<String, NodeId>,
     /// The names that are being resolved, outermost first.
     within: Vec<String>,
@@ -35,6 +45,7 @@ pub type NodeId = usize;
 pub enum Node {
     Table(Leaf),
     View(Box<Bound>),
+    Composed(Composed),
     Provider { name: String, table: Arc<dyn TableProvider> },
     Information(Information),
 }
@@ -85,15 +96,28 @@ impl Place {
 }
 
 impl<'s> Resolver<'s> {
-    pub fn new(state: &'s State, parameters: &'s Parameters) -> Self {
-        Self { state, parameters, sources: vec![], nodes: vec![], named: HashMap::new(), within: vec![] }
+    pub fn new(state: &'s State, parameters: &'s Parameters, monitor: Option<&'s Monitor>) -> Self {
+        Self {
+            state,
+            parameters,
+            monitor,
+            filters: None,
+            reaches: vec![],
+            sources: vec![],
+            nodes: vec![],
+            named: HashMap::new(),
+            within: vec![],
+        }
     }
 
     /// Finds the views that cannot be parsed, and the names that lie within themselves or too deep. A table or a
     /// parameter that is missing may yet be supplied.
     pub fn check(state: &State) -> Result<()> {
         let parameters = Parameters::new();
-        let mut resolver = Resolver::new(state, &parameters);
+        let mut resolver = Resolver::new(state, &parameters, None);
+        for (name, table) in &state.catalog.tables {
+            table.holds.as_ref().map(|holds| Holds::parse(name, holds)).transpose()?;
+        }
         let composed = state.catalog.tables.iter().filter(|(_, table)| table.parts().next().is_some());
         for name in state.catalog.views.keys().chain(composed.map(|(name, _)| name)) {
             match resolver.declared(name, &Place::nowhere()) {
@@ -132,6 +156,7 @@ impl<'s> Resolver<'s> {
             match &self.nodes[node] {
                 Node::Table(leaf) => self.sources[leaf.source].relations[leaf.relation].uses += 1,
                 Node::View(view) => uses.extend(view.tables.iter().map(|(_, table)| table)),
+                Node::Composed(composed) => uses.extend(composed.nodes()),
                 Node::Provider { .. } | Node::Information(_) => {}
             }
         }
@@ -139,6 +164,7 @@ impl<'s> Resolver<'s> {
 
     fn bind(&mut self, mut select: Select) -> Result<Box<Bound>> {
         let (text, mut tables) = (select.text.clone(), vec![]);
+        self.filters.iter_mut().for_each(|filters| filters.extend(select.sketches(&|_| true)));
         let extent = select.references::<Error>(&mut |reference| {
             let place = Place { text: text.clone(), span: reference.span };
             let node = match &reference.target {
@@ -146,7 +172,7 @@ impl<'s> Resolver<'s> {
                 Target::File { name, location, format } => self.file(name, location, *format, &place)?,
             };
             tables.push((reference, node));
-            Ok(if let Node::View(view) = &self.nodes[node] { view.extent } else { Extent::default() })
+            Ok(self.reaches[node].0)
         })?;
         Ok(Box::new(Bound { select, tables, extent }))
     }
@@ -194,13 +220,16 @@ impl<'s> Resolver<'s> {
                 .mistake(format!("`{}` has more than {MAX_NESTING} levels of views", self.within[0]))
                 .into());
         }
-        if !self.state.has_table(name) {
-            return self.name(&name.splitn(3, '.').map(|part| Ident::with_quote('"', part)).collect_vec(), place);
-        }
-        self.within.push(name.into());
-        let node = self.once(name.into(), |resolver| resolver.define(name, place));
-        self.within.pop();
-        node
+        let node = if self.state.has_table(name) {
+            self.within.push(name.into());
+            let node = self.once(name.into(), |resolver| resolver.define(name, place));
+            self.within.pop();
+            node?
+        } else {
+            self.name(&name.splitn(3, '.').map(|part| Ident::with_quote('"', part)).collect_vec(), place)?
+        };
+        self.monitor.inspect(|monitor| monitor.bind(name, &self.reaches[node].1));
+        Ok(node)
     }
 
     fn define(&mut self, name: &str, place: &Place) -> Result<Node> {
@@ -209,17 +238,16 @@ impl<'s> Resolver<'s> {
             let select = Select::parse(Text { sql: Arc::clone(sql), view: Some(name.into()) }, self.parameters)?;
             return self.bind(select).map(Node::View);
         }
-        let (source, schema, relation, spec) = match (catalog.tables.get(name), self.state.registered.get(name)) {
-            (Some(spec), _) => match &spec.kind {
-                TableKind::Relation { source, schema, name } => {
-                    (source.as_str(), schema.clone(), name.as_str(), Some(spec))
-                }
-                TableKind::Members(_) => return Err(place.mistake(format!("`{name}` has members")).missing().into()),
-            },
+        let spec = catalog.tables.get(name);
+        if let Some(composed) = spec.map(|spec| self.compose(name, spec, place)).transpose()?.flatten() {
+            return Ok(composed);
+        }
+        let (source, schema, relation) = match (spec.map(|spec| &spec.kind), self.state.registered.get(name)) {
+            (Some(TableKind::Relation { source, schema, name }), _) => (source.as_str(), schema.clone(), name.as_str()),
             (None, Some(Registered::Table(table))) => {
                 return Ok(Node::Provider { name: name.into(), table: Arc::clone(table) });
             }
-            _ => (name, None, name, None),
+            _ => (name, None, name),
         };
         let leaf = self.leaf(
             name.into(),
@@ -300,6 +328,17 @@ impl<'s> Resolver<'s> {
     }
 
     fn add(&mut self, node: Node) -> NodeId {
+        let tables =
+            |nodes: Vec<NodeId>| nodes.into_iter().flat_map(|node| &self.reaches[node].1).unique().cloned().collect();
+        let reach = match &node {
+            Node::Table(leaf) => (Extent::default(), vec![leaf.name.clone()]),
+            Node::View(view) => (view.extent, tables(view.tables.iter().map(|(_, node)| *node).collect())),
+            Node::Composed(table) => {
+                (Extent::of_union(table.nodes().map(|node| self.reaches[node].0)), tables(table.nodes().collect()))
+            }
+            Node::Provider { .. } | Node::Information(_) => Default::default(),
+        };
+        self.reaches.push(reach);
         self.nodes.push(node);
         self.nodes.len() - 1
     }

@@ -13,11 +13,12 @@ use tukwila_algebra::Batches;
 use tukwila_monitor::Monitor;
 
 use super::information::{self, type_name};
-use super::open::Resolved;
+use super::open::{Permits, Resolved};
 use super::resolve::Resolver;
 use super::state::{Registered, State};
 use super::{Error, Parameters, Result, Session, copy, settings, temporary};
 use crate::analyze::Analysis;
+use crate::scheduler::Job;
 use crate::sql::{Object, Rendering, Select, Statement, unique};
 
 /// All that one statement runs with.
@@ -41,10 +42,10 @@ impl Run {
     pub async fn statement(self, statement: Statement) -> Result<Batches> {
         match statement {
             Statement::Select(select) => return self.rows(select, |batches| first_rows(batches).boxed()).await,
-            Statement::Explain(select) => return lines(&self.resolve(select).await?.job().await?.0.explain()?),
+            Statement::Explain(select) => return lines(&self.job(select).await?.0.explain()?),
             Statement::ExplainAnalyze(select, rendering) => return lines(&self.analyze(select, rendering).await?),
             Statement::Describe(select) => {
-                let (job, names) = self.resolve(select).await?.job().await?;
+                let (job, names) = self.job(select).await?;
                 let types = job.plan.schema().fields().iter().map(|field| type_name(field.data_type()));
                 return text_rows(["column_name", "data_type"], names.into_iter().zip(types).map(Into::into));
             }
@@ -60,7 +61,7 @@ impl Run {
                 Ok(Arc::make_mut(&mut state.catalog).attach(&name, &url)?)
             })?,
             Statement::CreateView { name, sql, select, replace } => {
-                self.resolve(select).await?.open().await?;
+                self.job(select).await?;
                 self.create(Object::View, &name, replace, |state| {
                     Arc::make_mut(&mut state.catalog).add_view(&name, &sql)?;
                     Resolver::check(state)
@@ -104,26 +105,59 @@ impl Run {
         session
     }
 
-    async fn resolve(&self, select: Select) -> Result<Resolved<'_>> {
-        let mut resolver = Resolver::new(&self.state, &self.parameters);
-        resolver.query(select)?;
+    /// With `defers`, members that the query seems not to need are left alone.
+    async fn resolve(&self, select: &Select, defers: bool) -> Result<Resolved<'_>> {
+        let mut resolver = Resolver::new(&self.state, &self.parameters, Some(&self.monitor));
+        resolver.filters = defers.then(Vec::new);
+        resolver.query(select.clone())?;
         Resolved::new(self, resolver).await
     }
 
-    /// Runs a query into `take`, and all over again if a source asks for that before `take` is done.
+    async fn job(&self, select: Select) -> Result<(Job, Vec<String>)> {
+        self.attempts(select, |job, names, _| async { Ok((job, names)) }).await
+    }
+
     async fn rows<'t, T>(&self, select: Select, take: impl Fn(Batches) -> BoxFuture<'t, Result<T>>) -> Result<T> {
-        let resolved = self.resolve(select).await?;
-        let mut restarts = 0;
+        let run = |job: Job, names: Vec<String>, permits: Permits| {
+            let rows = job.run().map(|rows| named(rows, &names));
+            let taking =
+                rows.map(|rows| take(batches(rows.schema(), rows.inspect(move |_| drop(Arc::clone(&permits))))));
+            async { taking?.await }
+        };
+        self.attempts(select, run).await
+    }
+
+    /// Opens a query for `take`, and does it all again if, before `take` is done, a source asks for that or the query
+    /// turns out to need other members or a fallback.
+    async fn attempts<T, F: Future<Output = Result<T>>>(
+        &self,
+        select: Select,
+        take: impl Fn(Job, Vec<String>, Permits) -> F,
+    ) -> Result<T> {
+        let (mut restarts, mut defers) = (0, self.state.catalog.tables.values().any(|table| table.holds.is_some()));
         loop {
-            let attempt = async {
-                let (job, names) = resolved.job().await?;
-                let (rows, permits) = (named(job.run()?, &names), Arc::clone(&resolved.permits));
-                take(batches(rows.schema(), rows.inspect(move |_| drop(Arc::clone(&permits))))).await
-            };
-            match attempt.await {
-                Err(Error::Source(tukwila_wrappers::Error::Restart { .. })) if restarts < MAX_RESTARTS => restarts += 1,
-                outcome => return outcome,
+            let resolved = self.resolve(&select, defers).await?;
+            loop {
+                let attempt = async {
+                    let Some((job, names)) = resolved.job().await? else { return Ok(None) };
+                    take(job, names, Arc::clone(&resolved.permits)).await.map(Some)
+                };
+                // What ends an attempt may be just what calls for another, so the monitor is asked once more.
+                let outcome = tokio::select! { () = self.monitor.recast() => break, outcome = attempt => outcome };
+                match outcome {
+                    _ if self.monitor.recast().now_or_never().is_some() => break,
+                    Ok(Some(taken)) => return Ok(taken),
+                    Ok(None) => {
+                        defers = false;
+                        break;
+                    }
+                    Err(Error::Source(tukwila_wrappers::Error::Restart { .. })) if restarts < MAX_RESTARTS => {
+                        restarts += 1
+                    }
+                    Err(error) => return Err(error),
+                }
             }
+            self.monitor.restart();
         }
     }
 

@@ -38,6 +38,16 @@ pub struct Extent {
     depth: usize,
 }
 
+impl Extent {
+    /// Of tables that are read side by side.
+    pub fn of_union(tables: impl Iterator<Item = Self>) -> Self {
+        tables.fold(Self::default(), |all, table| Self {
+            size: (all.size + table.size + RELATION).min(MAX_SIZE),
+            depth: all.depth.max(table.depth + SELECT_DEPTH),
+        })
+    }
+}
+
 /// In expressions. Twenty CTEs that each read the one before twice would otherwise take hours to plan.
 const MAX_SIZE: usize = 1_000_000;
 /// What planning a table or a subquery costs, roughly, in expressions.
