@@ -4,6 +4,7 @@ pub mod catalog;
 mod database;
 mod error;
 pub mod files;
+mod handout;
 pub mod http;
 mod rest;
 mod secret;

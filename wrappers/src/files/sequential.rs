@@ -13,12 +13,13 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tukwila_algebra::{Batches, Col, Description, Scan, schema_of};
 
-use super::flow::{Handout, Pieces, Replay, coalesce};
+use super::flow::{Pieces, Replay, coalesce};
 use super::hive::Hive;
 use super::shard::Shard;
 use super::transfer::{Object, changed};
 use super::{Shards, conform, ipc};
 use crate::catalog::Columns;
+use crate::handout::Handout;
 use crate::http::Compression;
 use crate::text::{self, Head, Layout};
 use crate::{Error, Result, ScanContext};

@@ -1,7 +1,7 @@
 //! The scan of one file. Its partitions take turns at cutting the next chunks, and each decodes what it has cut.
 
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
@@ -18,6 +18,7 @@ use super::decoding::Decoding;
 use super::layout::{Layout, Syntax};
 use super::selection::Selection;
 use super::{Flaw, MAX_RECORD_BYTES, Quoted, csv, json};
+use crate::handout::Handout;
 use crate::{Error, Result, ScanContext};
 
 pub struct Shard {
@@ -55,10 +56,11 @@ impl Layout {
         let glance = scan.limit.is_some() && scan.filters.is_empty();
         let partitions = if small || glance { 1 } else { context.session.config().target_partitions() };
 
-        let turns = Arc::new(Turns { feed: Mutex::new(Feed::new(&shard, bytes)?), waiting: Arc::default() });
+        let mut feed = Feed::new(&shard, bytes)?;
+        let loads = Handout::new(stream::poll_fn(move |task| feed.poll_next(task)).boxed());
         let partition = |_| {
-            let (turns, shard, schema) = (Arc::clone(&turns), Arc::clone(&shard), shard.selection.schema());
-            let decoded = stream::poll_fn(move |task| turns.poll_next(task)).then(move |chunks| {
+            let (shard, schema) = (Arc::clone(&shard), shard.selection.schema());
+            let decoded = loads.clone().then(move |chunks| {
                 let shard = Arc::clone(&shard);
                 async move {
                     let batches = shard.decode(&chunks?)?;
@@ -212,38 +214,5 @@ impl Feed {
             })?;
         }
         Ok(self.cutter.take(self.bytes.is_none()))
-    }
-}
-
-/// Shares a feed. Nobody holds it between polls, so a partition that is no longer polled holds up no other.
-struct Turns {
-    feed: Mutex<Feed>,
-    waiting: Arc<Waiting>,
-}
-
-#[derive(Default)]
-struct Waiting(Mutex<Vec<Waker>>);
-
-impl Wake for Waiting {
-    fn wake(self: Arc<Self>) {
-        let waiting = std::mem::take(&mut *self.0.lock());
-        waiting.into_iter().for_each(Waker::wake);
-    }
-}
-
-impl Turns {
-    fn poll_next(&self, task: &mut Context) -> Poll<Option<Result<Vec<Chunk>>>> {
-        let mut feed = self.feed.lock();
-        let mut waiting = self.waiting.0.lock();
-        waiting.retain(|known| !known.will_wake(task.waker()));
-        waiting.push(task.waker().clone());
-        drop(waiting);
-        let all = Waker::from(Arc::clone(&self.waiting));
-        let next = feed.poll_next(&mut Context::from_waker(&all));
-        if next.is_ready() {
-            // The feed may have more at once, and will wake nobody for it.
-            all.wake();
-        }
-        next
     }
 }

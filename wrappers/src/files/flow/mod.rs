@@ -2,7 +2,6 @@
 
 mod allowance;
 mod coalesce;
-mod handout;
 mod replay;
 
 use std::pin::Pin;
@@ -14,7 +13,6 @@ use bytes::Bytes;
 pub use coalesce::coalesce;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-pub use handout::Handout;
 pub use replay::{Prefix, Replay};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;

@@ -10,7 +10,8 @@ use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use twox_hash::XxHash64;
 
-use super::{Handout, Pieces};
+use super::Pieces;
+use crate::handout::Handout;
 use crate::{Error, Result};
 
 /// One reading of a file that serves any number of readers, until one of them passes `capacity` and takes it along.

@@ -46,8 +46,7 @@ pub fn ahead(
         let (memory, waiting, size) = (consumer.new_empty(), Arc::clone(&waiting), group.size());
         async move {
             // A group with no chunks counts too, or their number would have no bound.
-            let place =
-                waiting.take(size.max(GAP as usize), |all| all <= most).await;
+            let place = waiting.take(size.max(GAP as usize), |all| all <= most).await;
             memory.resize(size);
             Ok((group, memory, place))
         }

@@ -34,10 +34,11 @@ use self::program::Program;
 use self::prune::Pruner;
 use self::rows::GroupReader;
 use super::Shards;
-use super::flow::{Handout, coalesce};
+use super::flow::coalesce;
 use super::hive::Hive;
 use crate::ScanContext;
 use crate::catalog::Columns;
+use crate::handout::Handout;
 
 pub struct Parquet {
     footers: Arc<Footers>,
