@@ -23,7 +23,7 @@ pub struct ApiSpec {
     pub rate_limit: Option<Rate>,
     pub throttle: Throttle,
     /// For the first copy only.
-    pub oauth2: Option<OAuth2>,
+    pub oauth2: Option<Box<OAuth2>>,
     /// For one query.
     pub max_requests: Option<usize>,
     pub identical: bool,
@@ -174,7 +174,7 @@ impl ApiSpec {
             concurrency: site.concurrency.unwrap_or(4),
             rate_limit: keys.get("rate_limit", |value| value.parsed("a rate such as \"5000/h\" or \"10/5s\"", rate))?,
             throttle: keys.or_default("throttle", |value| value.section(throttle))?,
-            oauth2: keys.get("oauth2", |value| value.section(oauth2))?,
+            oauth2: keys.get("oauth2", |value| value.section(oauth2).map(Box::new))?,
             max_requests: keys.get("max_requests", Value::count)?,
             identical: site.identical,
             hints: site.hints,

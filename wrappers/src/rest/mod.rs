@@ -82,7 +82,7 @@ impl Rest {
         };
         Self(Arc::new(Service {
             quotas: spec.copies.iter().map(|_| Quota::new(spec.rate_limit, spec.throttle.clone())).collect(),
-            tokens: spec.oauth2.clone().map(Tokens::new),
+            tokens: spec.oauth2.as_deref().cloned().map(Tokens::new),
             resources: spec.endpoints.iter().map(resource).collect(),
             spec,
         }))

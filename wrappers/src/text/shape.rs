@@ -115,7 +115,7 @@ impl Shape {
                 let mut columns = vec![vec![None; values.len()]; shapes.len()];
                 for (row, value) in present() {
                     let mut known = true;
-                    let read = keys.members(value, &mut |position, _, value| match position {
+                    let read = keys.members(value, |position, _, value| match position {
                         Some(position) => columns[position][row] = value,
                         None => known &= value.is_none(),
                     });

@@ -29,7 +29,7 @@ impl Keys {
     pub fn members<'a>(
         &self,
         text: &'a str,
-        visit: &mut dyn FnMut(Option<usize>, &str, Option<&'a str>),
+        mut visit: impl FnMut(Option<usize>, &str, Option<&'a str>),
     ) -> serde_json::Result<usize> {
         let mut next = 0;
         raw::members(text, &mut |key, value| {

@@ -112,7 +112,7 @@ impl<'a> Columns<'a> {
     /// Adds the record that `text` starts with, and gives its length.
     pub fn push(&mut self, text: &'a str, unknown: &mut dyn FnMut(&str)) -> serde_json::Result<usize> {
         self.rows += 1;
-        self.keys.members(text, &mut |position, key, value| match position.map(|position| &mut self.values[position]) {
+        self.keys.members(text, |position, key, value| match position.map(|position| &mut self.values[position]) {
             Some(Some(values)) => {
                 values.resize(self.rows - 1, None);
                 values.push(value);
