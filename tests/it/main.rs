@@ -3,6 +3,7 @@
 mod arithmetic;
 mod cli;
 mod explain;
+mod database;
 mod files;
 mod harness;
 mod http_files;
