@@ -70,6 +70,8 @@ impl Early<'_> {
             return Ok(None);
         }
         match *input {
+            // It is split already.
+            Rel::Union { inputs, .. } if inputs.iter().all(|input| matches!(input, Rel::Aggregate { .. })) => Ok(None),
             Rel::Union { inputs, columns } => self.below_union(inputs, &columns, groups, aggregates),
             input if Graph::starts_at(&input) => self.below_join(input, groups, aggregates),
             _ => Ok(None),
