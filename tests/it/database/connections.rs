@@ -11,21 +11,21 @@ const SLEEPER: &str = "create view sleeper as select 1 as n from pg_sleep(90);";
 
 #[test]
 fn a_table_read_in_slices_is_read_at_one_snapshot() {
-    let database = Database::with("create table t as select generate_series(1, 400000) as id; analyze");
-    let (project, done) = (project(&database.url(), ""), AtomicBool::new(false));
+    let database = Database::with("create table t as select generate_series(1, 250000) as id; analyze");
+    let (project, done) = (project(&database.url(), "bandwidth = '1GB/s'"), AtomicBool::new(false));
     let outcome = thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Relaxed) {
                 database.execute("update t set id = id where id % 100 = 0");
             }
         });
-        let outcome = project.query("set datafusion.execution.target_partitions = 4; select id from db.t");
+        let outcome = project.query("select id from db.t");
         done.store(true, Relaxed);
         outcome
     });
-    let mut ids: Vec<usize> = outcome.text().lines().filter_map(|id| id.parse().ok()).collect();
+    let mut ids: Vec<usize> = outcome.rows().iter().map(|id| id.parse().unwrap()).collect();
     ids.sort_unstable();
-    assert!(ids.into_iter().eq(1..=400_000));
+    assert!(ids.into_iter().eq(1..=250_000));
     assert!(outcome.requests().len() > 1, "{:?}", outcome.requests());
 }
 
@@ -33,10 +33,10 @@ fn a_table_read_in_slices_is_read_at_one_snapshot() {
 fn a_sqlite_table_is_read_in_slices() {
     let project = sqlite(
         "create table t as with recursive r (n) as (select 1 union all select n + 1 from r where n < 250000)
-         select cast(n as int) as n from r",
+         select cast(n as int) as n, cast(1e15 as int) as wide from r",
     );
-    let outcome = project.query("set datafusion.execution.target_partitions = 2; select sum(n) from db.t");
-    assert_eq!(outcome.text().lines().last(), Some("31250125000"));
+    let outcome = project.query("select sum(n) from db.t");
+    assert_eq!((outcome.rows(), outcome.requests().len()), (vec!["31250125000"], 2));
 }
 
 #[test]

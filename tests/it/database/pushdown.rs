@@ -158,7 +158,7 @@ fn the_time_zones_of_server_and_host_do_not_count() {
     for url in [database.url(), maria.url()] {
         let project = project(&url, "").env("TZ", "Asia/Tokyo");
         let found = project.query("select ts from db.t where ts < '2025-03-01 21:00:00'");
-        assert_eq!(found.rows(), ["2025-03-01T20:00:00Z"]);
+        assert_eq!(found.rows(), ["2025-03-01 20:00:00+00"]);
         assert!(found.requests()[0].contains("WHERE"));
         assert_eq!(project.query("select max(extract(hour from ts)) from db.t").rows(), ["20"]);
     }

@@ -51,12 +51,6 @@ impl MariaDb {
         stdout(client(&SERVER).arg(&self.name), sql).trim_end_matches('\n').to_owned()
     }
 
-    /// How many statements other clients are running here now.
-    pub fn running(&self) -> usize {
-        let others = "db = database() and command = 'Query' and id <> connection_id()";
-        self.execute(&format!("select count(*) from information_schema.processlist where {others}")).parse().unwrap()
-    }
-
     pub fn root_certificate(&self) -> PathBuf {
         SERVER.path("root.crt")
     }

@@ -131,7 +131,7 @@ fn slices(lease: &Lease, request: &Rel, context: &ScanContext) -> Option<Vec<Str
         .link()
         .is_none_or(|link| link.round_trip < NEARBY || link.bytes_per_second.is_some_and(|speed| speed > FAST_LINK));
     let count = (context.estimated_rows.or(table.rows)? / SLICE_ROWS) as usize;
-    let count = count.min(lease.database.spec.concurrency).min(context.session.config().target_partitions());
+    let count = count.min(lease.database.spec.concurrency).min(context.session.config().target_partitions().max(2));
     if by_index || !fast || count < 2 {
         return None;
     }

@@ -209,7 +209,12 @@ impl Connection for Session {
                      AND table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys') ORDER BY 1, 2";
         let rows = self.rows(sql).await?.into_iter().filter_map(|row| row.into_iter().collect_tuple());
         Ok(rows
-            .map(|(schema, name, usual)| Relation { schema: (usual != "1").then_some(schema), name, uses: 1, examples: vec![] })
+            .map(|(schema, name, usual)| Relation {
+                schema: (usual != "1").then_some(schema),
+                name,
+                uses: 1,
+                examples: vec![],
+            })
             .collect())
     }
 

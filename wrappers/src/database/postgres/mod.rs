@@ -301,7 +301,12 @@ impl Connection for Session {
         );
         let rows = self.ask(&sql).await?.into_iter().skip(1).filter_map(|row| row.into_iter().collect_tuple());
         Ok(rows
-            .map(|(schema, name, visible)| Relation { schema: (visible != "t").then_some(schema), name, uses: 1, examples: vec![] })
+            .map(|(schema, name, visible)| Relation {
+                schema: (visible != "t").then_some(schema),
+                name,
+                uses: 1,
+                examples: vec![],
+            })
             .collect())
     }
 
