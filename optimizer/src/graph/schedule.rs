@@ -35,6 +35,8 @@ pub struct Step {
     /// Above so many keys the leaf is better read whole, if it has one set and a source that does the work.
     pub break_even: Option<f64>,
     ready: f64,
+    /// It waits for a stalled source, itself or through its keys.
+    is_held_up: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -129,6 +131,7 @@ impl Scheduler {
                     is_given: true,
                     break_even: None,
                     ready: cost.background,
+                    is_held_up: knowledge.result(stored.fragment).is_held_up,
                 });
             }
             inputs.push(Input { estimate, cost, entries, is_closed });
@@ -198,7 +201,9 @@ impl Scheduler {
         }
         // It has no fragment yet; any number that no fragment has will do.
         estimate.store(FragmentId(usize::MAX - leaf - self.inputs.len() * self.steps.len()));
-        self.steps.push(Step { leaf, keys, estimate, is_given: false, break_even, ready });
+        let is_held_up =
+            earlier.into_iter().chain(keys.iter().map(|keys| &self.steps[keys.step])).any(|it| it.is_held_up);
+        self.steps.push(Step { leaf, keys, estimate, is_given: false, break_even, ready, is_held_up });
     }
 
     /// The keys on offer for `leaf`, whose rows are now estimated as `estimate`, the sharpest first.
@@ -239,6 +244,8 @@ impl Scheduler {
             let fetch = cost.fetch(&shipments);
             let delay = match (patient, self.goals.first_rows) {
                 (true, true) if start > FELT_SECONDS => start,
+                // The leaf could be joined during the stall.
+                (true, _) if keys.iter().any(|keys| self.steps[keys.step].is_held_up) => start,
                 (true, _) => 0.0,
                 (false, _) => start.max(cost.background),
             };
@@ -277,6 +284,7 @@ impl Scheduler {
             .map(|entry| &entry.passage.column)
             .collect_vec();
         let mut keys = self.offers(leaf, &step.estimate);
+        keys.retain(|keys| !self.steps[keys.step].is_held_up);
         keys.retain(|keys| keys.shipment.share < 0.5 && wanted.iter().any(|column| **column != keys.target));
         let best = keys.into_iter().next().filter(|_| step.estimate.rows > 2.0)?;
         let ready = step.ready.max(self.steps[best.step].ready);
