@@ -8,6 +8,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use itertools::Itertools;
 use serde::Deserialize;
+use toml::{Value, toml};
+use tukwila_wrappers::catalog::{Catalog, CatalogError};
 
 use crate::failure::{Failure, Result};
 
@@ -25,6 +27,9 @@ pub struct Scenario {
     pub memory_limit: Option<ByteSize>,
     #[serde(default)]
     pub tables: BTreeMap<String, Table>,
+    /// What a catalog would add to these tables: views, members, fallbacks.
+    #[serde(default)]
+    catalog: BTreeMap<String, BTreeMap<String, Value>>,
     #[serde(default)]
     pub expect: Expect,
 }
@@ -142,6 +147,28 @@ impl Scenario {
 
     pub fn rule_files(&self) -> &[PathBuf] {
         self.rules.as_deref().unwrap_or_default()
+    }
+
+    /// Declares each table as a file, which nothing reads once the table's simulation has taken its place.
+    pub fn catalog(&self) -> Result<Catalog, CatalogError> {
+        let mut sections = self.catalog.clone();
+        for (name, table) in &self.tables {
+            let mirror = |(copy, _): (String, Conduct)| match copy.starts_with(&format!("{name}#")) {
+                true => toml! { url = "simulated.csv" },
+                false => toml! { url = "simulated.csv" name = copy },
+            };
+            let mirrors: Vec<_> = table.copies(name).into_iter().skip(1).map(mirror).collect();
+            let entry = sections.entry("tables".into()).or_default().entry(name.clone());
+            if let Value::Table(entry) = entry.or_insert(toml::Table::new().into()) {
+                entry.extend(toml! { url = "simulated.csv" mirrors = mirrors });
+            }
+        }
+        let text = toml::to_string(&sections).map_err(|why| CatalogError::new(why.to_string()))?;
+        let catalog = Catalog::parse(text, Path::new("the scenario's catalog"), &|_| None)?;
+        match catalog.sources.keys().find(|source| !self.tables.contains_key(*source)) {
+            Some(real) => Err(CatalogError::new(format!("a scenario contacts no source: put {real} under [tables]"))),
+            None => Ok(catalog),
+        }
     }
 
     fn copies(&self) -> impl Iterator<Item = String> {

@@ -9,7 +9,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::array_value_to_string;
 use futures::TryStreamExt;
 use itertools::Itertools;
-use tukwila_engine::session::{Parameters, Session};
+use tukwila_engine::session::{Error, Parameters, Session};
 use tukwila_monitor::{Entry, Record};
 
 use super::scenario::{Expect, HORIZON, Outcome, Scenario, Time};
@@ -39,7 +39,10 @@ impl Trial {
     }
 
     async fn simulate(scenario: &Scenario) -> Result<Self> {
-        let session = Session::open(None, scenario.memory_limit.map(|limit| limit.as_u64() as usize))?;
+        let session = Session::new(
+            scenario.catalog().map_err(Error::from)?,
+            scenario.memory_limit.map(|limit| limit.as_u64() as usize),
+        )?;
         for (name, table) in &scenario.tables {
             session.register(name, Arc::new(Simulated::new(name, table)))?;
         }
@@ -62,8 +65,8 @@ impl Trial {
         }
         let (rows, labels) = (terminal::count(trial.rows, "row"), query.labels());
         let (outcome, end) = match ended {
-            Ok(Ok(())) if labels.is_empty() => (Outcome::Complete, format!("complete, {rows}")),
-            Ok(Ok(())) => (Outcome::Partial, format!("partial, {rows}: {}", labels.join("; "))),
+            Ok(Ok(())) if labels.is_empty() => (Outcome::Complete, format!("{rows}, complete")),
+            Ok(Ok(())) => (Outcome::Partial, format!("{rows}, {}", labels.join("; "))),
             Ok(Err(failure)) => (Outcome::Failed, format!("failed: {failure}")),
             Err(_) => (Outcome::Hung, "still running".to_owned()),
         };
@@ -93,7 +96,11 @@ impl Trial {
             Entry::Event { event: "closed", part: "query" | "source" | "mirror" | "scan", .. } => return,
             _ => {}
         }
-        self.timeline.push((at, entry.to_string()));
+        // A table, its source and its first copy have one name, and often one event at once.
+        let line = (at, entry.to_string());
+        if !matches!(entry, Entry::Event { .. }) || self.timeline.last() != Some(&line) {
+            self.timeline.push(line);
+        }
     }
 
     /// Lines of a diff: `-` for what was expected and did not happen, `+` for what happened instead.

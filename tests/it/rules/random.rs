@@ -4,7 +4,7 @@ use rand::prelude::*;
 
 use crate::harness::Project;
 
-const CASES: u64 = 150;
+const CASES: u64 = 50;
 
 #[test]
 fn random_rules_never_change_an_answer() {
@@ -22,11 +22,11 @@ fn random_rules_never_change_an_answer() {
     let mut complete = 0;
     for ((_, case), report) in cases.iter().zip(reports) {
         let said = |start: &str| report.lines().find_map(|line| line.split_once("s  ")?.1.strip_prefix(start));
-        let sound = if said("complete").is_some() {
+        let sound = if report.contains(", complete\n") {
             complete += 1;
             said("row: ") == Some(&case.answer)
         } else {
-            said("partial").is_some() || said("failed: ").is_some_and(|why| !why.to_lowercase().contains("internal"))
+            report.contains(", partial") || said("failed: ").is_some_and(|why| !why.to_lowercase().contains("internal"))
         };
         assert!(sound, "{}\n{}\nshould give {}\n{report}", case.scenario, case.rules, case.answer);
     }

@@ -49,6 +49,7 @@ fn a_bad_scenario_is_refused_with_its_place() {
         ("query = 'select 1'\ntables.t = { rows = 1, latency = '2 weeks' }", "an hour at most"),
         ("query = 'select 1'\ntables.t = { rows = 1, rate = 0 }", "line 2"),
         ("query = 'select 1'\ntables.t = { rows = 1, mirrors = [{ name = 't' }] }", "named t"),
+        ("query = 'select 1'\ncatalog.tables.t = { url = 't.csv' }", "contacts no source"),
         ("query = 'select 1'\nrules = ['none.rules']", "none.rules"),
     ] {
         let outcome = Project::new().write("a.toml", scenario).run(&["rules", "test", "a.toml"]);
