@@ -50,6 +50,10 @@ impl Knowledge {
     /// Whether the reply would be not much larger than the tables that it is made of, as a many-to-many join's can be.
     pub fn is_worth_sending(&self, rel: &Rel) -> bool {
         const TOO_SMALL_TO_MATTER: f64 = 256e3;
+        // A constant would come back once for every row.
+        if matches!(rel, Rel::Project { columns, .. } if columns.iter().any(|(_, expr)| expr.as_literal().is_some())) {
+            return false;
+        }
         if !rel.nodes().any(|node| matches!(node, Rel::Join(_))) {
             return true;
         }

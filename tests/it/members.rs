@@ -215,3 +215,17 @@ fn mistakes_name_the_member_or_the_table() {
     assert!(error(BY_ORDER, "holds = 'yaer < 3'").contains("`holds` of archive"));
     assert!(error("members = ['shop', 'books']", "").contains("made from itself"));
 }
+
+#[test]
+fn the_example_catalogs_do_what_they_say() {
+    let query = |example: &str, sql| {
+        let catalog = format!("{}/examples/{example}/tukwila.toml", env!("CARGO_MANIFEST_DIR"));
+        Project::new().query_with(&["--catalog", &catalog], sql)
+    };
+    let books = query("overlap", "select id, _member from books order by id");
+    assert_eq!(books.rows(), ["3,archive", "7,shop", "101,shop", "102,shop"]);
+    let shipments = query("mirrors", "select count(*) from shipments");
+    assert!(shipments.rows() == ["3"] && shipments.fired().contains(&"failover"));
+    let export = query("mirrors", "select count(*) from live_shipments");
+    assert_eq!((export.status, export.stdout.lines().last()), (3, Some("3")), "{}", export.stderr);
+}

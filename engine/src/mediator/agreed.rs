@@ -9,13 +9,23 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, TableReference};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Aggregate, Expr, Filter, LogicalPlan, ident};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use datafusion::optimizer::{ApplyOrder, Optimizer, OptimizerConfig, OptimizerRule};
 
 /// Qualifies each aggregate that picks one of several equal values of the input column of the same name.
 pub(super) const AGREED: &str = "_member agreed";
 
 #[derive(Debug)]
 pub struct PushAgreedFilters;
+
+impl PushAgreedFilters {
+    /// DataFusion's rules, with this one at the only point where a filter lies directly on the aggregate.
+    pub fn among_defaults() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+        let mut rules = Optimizer::new().rules;
+        let after = rules.iter().position(|rule| rule.name() == "push_down_filter").map_or(0, |at| at + 1);
+        rules.insert(after, Arc::new(Self));
+        rules
+    }
+}
 
 impl OptimizerRule for PushAgreedFilters {
     fn name(&self) -> &str {

@@ -23,7 +23,7 @@ use crate::mediator::{self, Absent, Holds, ORIGIN};
 use crate::scheduler::{Job, table_source};
 use crate::sql::{self, Planned};
 
-/// A query whose names are resolved. It can be opened more than once, to start it again.
+/// A query whose names are resolved, and whose sources have admitted it.
 pub struct Resolved<'r> {
     run: &'r Run,
     nodes: Vec<Node>,
@@ -32,7 +32,7 @@ pub struct Resolved<'r> {
 }
 
 /// To be kept until the last row has been read.
-pub type Permits = Arc<[OwnedSemaphorePermit]>;
+pub type Permits = Vec<OwnedSemaphorePermit>;
 
 struct Contact {
     needed: Needed,
@@ -62,7 +62,7 @@ impl<'r> Resolved<'r> {
         }
         let contact = |needed: Needed| {
             let wrapper = match &needed.spec {
-                Some(spec) => spec.wrapper()?,
+                Some(spec) => Arc::clone(run.files.lock().entry(needed.name.clone()).or_insert(spec.wrapper()?)),
                 None => run.session.wrapper(&run.state, &needed.name)?,
             };
             Ok(Contact { collector: run.monitor.collector(&wrapper.copies(), None), needed, wrapper })
@@ -72,7 +72,7 @@ impl<'r> Resolved<'r> {
         for contact in sources.iter().sorted_by_key(|contact| &contact.needed.name) {
             permits.extend(contact.wrapper.admit().await);
         }
-        Ok(Self { run, nodes, sources, permits: permits.into() })
+        Ok(Self { run, nodes, sources, permits })
     }
 
     /// The query, ready to run, and the names of its columns. `None` if it turns out to need a deferred member.

@@ -51,8 +51,14 @@ impl Query {
         let state = session.state();
         let monitor = Monitor::start(&state.rules.book, state.settings.options(output == Output::Nothing));
         let (began, watched) = (chrono::Utc::now(), monitor.clone());
-        let run =
-            Run { session: session.clone(), state, monitor: monitor.clone(), parameters: parameters.clone(), began };
+        let run = Run {
+            session: session.clone(),
+            state,
+            monitor: monitor.clone(),
+            parameters: parameters.clone(),
+            began,
+            files: Default::default(),
+        };
         let stopped = async move { watched.stopped().await }.boxed();
         Self { monitor, output, phase: Phase::Starting(run.statement(statement).boxed()), schema: None, stopped }
     }

@@ -1,5 +1,6 @@
 //! Carries out each kind of statement.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
@@ -9,8 +10,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use tukwila_algebra::Batches;
 use tukwila_monitor::Monitor;
+use tukwila_wrappers::Wrapper;
 
 use super::information::{self, type_name};
 use super::open::{Permits, Resolved};
@@ -29,6 +32,8 @@ pub struct Run {
     pub parameters: Parameters,
     /// Its one `now()`, however often it starts.
     pub began: chrono::DateTime<chrono::Utc>,
+    /// The wrappers of the paths and URLs in its text, which remember what made it start again.
+    pub files: Mutex<HashMap<String, Arc<dyn Wrapper>>>,
 }
 
 /// Each restart widens a column or takes a newer version of a source. Past this many, the source is changing faster than
@@ -120,8 +125,14 @@ impl Run {
     async fn rows<'t, T>(&self, select: Select, take: impl Fn(Batches) -> BoxFuture<'t, Result<T>>) -> Result<T> {
         let run = |job: Job, names: Vec<String>, permits: Permits| {
             let rows = job.run().map(|rows| named(rows, &names));
-            let taking =
-                rows.map(|rows| take(batches(rows.schema(), rows.inspect(move |_| drop(Arc::clone(&permits))))));
+            let taking = rows.map(|rows| {
+                take(batches(
+                    rows.schema(),
+                    rows.inspect(move |_| {
+                        let _kept = &permits;
+                    }),
+                ))
+            });
             async { taking?.await }
         };
         self.attempts(select, run).await
@@ -136,26 +147,21 @@ impl Run {
     ) -> Result<T> {
         let (mut restarts, mut defers) = (0, self.state.catalog.tables.values().any(|table| table.holds.is_some()));
         loop {
-            let resolved = self.resolve(&select, defers).await?;
-            loop {
-                let attempt = async {
-                    let Some((job, names)) = resolved.job().await? else { return Ok(None) };
-                    take(job, names, Arc::clone(&resolved.permits)).await.map(Some)
-                };
-                // What ends an attempt may be just what calls for another, so the monitor is asked once more.
-                let outcome = tokio::select! { () = self.monitor.recast() => break, outcome = attempt => outcome };
-                match outcome {
-                    _ if self.monitor.recast().now_or_never().is_some() => break,
-                    Ok(Some(taken)) => return Ok(taken),
-                    Ok(None) => {
-                        defers = false;
-                        break;
-                    }
-                    Err(Error::Source(tukwila_wrappers::Error::Restart { .. })) if restarts < MAX_RESTARTS => {
-                        restarts += 1
-                    }
-                    Err(error) => return Err(error),
+            let attempt = async {
+                let resolved = self.resolve(&select, defers).await?;
+                let Some((job, names)) = resolved.job().await? else { return Ok(None) };
+                take(job, names, resolved.permits).await.map(Some)
+            };
+            // What ends an attempt may be just what calls for another, so the monitor is asked once more.
+            match tokio::select! { outcome = attempt => Some(outcome), () = self.monitor.recast() => None } {
+                None => {}
+                Some(_) if self.monitor.recast().now_or_never().is_some() => {}
+                Some(Ok(Some(taken))) => return Ok(taken),
+                Some(Ok(None)) => defers = false,
+                Some(Err(Error::Source(tukwila_wrappers::Error::Restart { .. }))) if restarts < MAX_RESTARTS => {
+                    restarts += 1
                 }
+                Some(Err(error)) => return Err(error),
             }
             self.monitor.restart();
         }

@@ -58,7 +58,7 @@ impl State {
                 .with_config(config)
                 .with_runtime_env(Arc::clone(&self.runtime))
                 .with_expr_planners([Defaults::default_expr_planners(), vec![Arc::new(JsonOperators)]].concat())
-                .with_optimizer_rule(Arc::new(PushAgreedFilters))
+                .with_optimizer_rules(PushAgreedFilters::among_defaults())
                 .with_scalar_functions(functions)
                 .with_higher_order_functions(Defaults::default_higher_order_functions())
                 .with_aggregate_functions(Defaults::default_aggregate_functions())

@@ -72,6 +72,7 @@ impl Run {
             monitor,
             parameters: Parameters::new(),
             began: chrono::Utc::now(),
+            files: Default::default(),
         }
     }
 }

@@ -225,9 +225,6 @@ impl Board {
 
     pub fn planned(&mut self, reason: &str, text: String, took: Duration) {
         self.announce();
-        if reason.is_empty() {
-            self.forget(Kind::Fragment);
-        }
         self.trace.add(self.now, Stream::Decisions, || Entry::Plan { reason: reason.to_owned(), text, took });
     }
 
@@ -238,22 +235,16 @@ impl Board {
         }
     }
 
-    /// Forgets a run that is given up for one over other tables.
+    /// Ends what a run has left, and frees its names, so that another can begin.
     pub fn restart(&mut self) {
-        self.forget(Kind::Fragment);
-        self.forget(Kind::Source);
-        (self.labels, self.recast) = (vec![], false);
-    }
-
-    /// Ends what an earlier run has left of this kind, and frees its names.
-    fn forget(&mut self, kind: Kind) {
-        let mut parts: Vec<_> = self[QUERY].children.iter().copied().filter(|part| self[*part].kind == kind).collect();
+        let mut parts: Vec<_> =
+            self[QUERY].children.iter().copied().filter(|part| self[*part].kind != Kind::Collector).collect();
         while let Some(part) = parts.pop() {
             self.discard(part);
             self.unname(part);
             parts.extend(&self[part].children);
         }
-        self.orders.clear();
+        (self.orders, self.labels, self.recast) = Default::default();
     }
 
     pub fn stop(&mut self, cause: &str) {
