@@ -25,6 +25,7 @@ use crate::memory::compact;
 
 pub struct Lowering {
     context: Arc<Context>,
+    fragment: Part,
     inputs: HashMap<FragmentId, Arc<Outcome>>,
     operators: HashMap<String, Part>,
     /// By the number of the scan.
@@ -59,7 +60,7 @@ impl Lowering {
             operator.estimate(estimate);
             operators.insert(name, operator);
         }
-        Self { context: Arc::clone(context), inputs, operators, exposures }
+        Self { context: Arc::clone(context), fragment: part.clone(), inputs, operators, exposures }
     }
 
     /// The fragment's joins and scans, by name.
@@ -102,12 +103,12 @@ impl Lowering {
                         groups.iter().map(named).collect(),
                         aggregates.iter().map(named).collect(),
                     )?;
-                    self.delegate(LogicalPlan::Aggregate(aggregate), rel).await
+                    Ok(self.watch("aggregate", self.delegate(LogicalPlan::Aggregate(aggregate), rel).await?))
                 }
                 (Rel::Sort { input, order, fetch }, _) => {
                     let plan = LogicalPlanBuilder::from(bridge::hole(&input.columns())?)
                         .sort_with_limit(order.clone(), *fetch)?;
-                    self.delegate(plan.build()?, rel).await
+                    Ok(self.watch("sort", self.delegate(plan.build()?, rel).await?))
                 }
                 (Rel::Limit { input, skip, fetch }, _) => {
                     self.delegate(
@@ -123,6 +124,11 @@ impl Lowering {
             }
         }
         .boxed()
+    }
+
+    /// Shows the rules an operator that has no name of its own in the plan.
+    fn watch(&self, name: &str, partitions: Vec<Batches>) -> Vec<Batches> {
+        meter(partitions, self.fragment.child(Kind::Operator, name), None)
     }
 
     fn request(&self, request: &Request, part: Part) -> Result<Vec<Batches>> {

@@ -182,6 +182,12 @@ impl Board {
             (Kind::Collector | Kind::Member, _) => {
                 self.ids().filter(|part| self.is_table_of(*part, self.name(id))).collect()
             }
+            (Kind::Fragment | Kind::Join | Kind::Operator, _) => {
+                let fragment = node.parent.filter(|_| node.kind != Kind::Fragment).unwrap_or(id);
+                let is_open_scan = |part: &PartId| self[*part].kind == Kind::Scan && self[*part].ended.is_none();
+                let scans: Vec<_> = self[fragment].children.iter().copied().filter(is_open_scan).collect();
+                Some(scans).filter(|scans| !scans.is_empty()).ok_or("its fragment has no open scan")?
+            }
             _ => vec![id],
         };
         let open: Vec<_> = parts.into_iter().filter(|part| self[*part].state != State::Closed).collect();
