@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use itertools::Itertools;
 
@@ -19,7 +21,7 @@ Exit status:
 
 /// One SQL query over databases, files and APIs that are slow, overlap or fail
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true, after_help = AFTER_HELP)]
+#[command(version, after_help = AFTER_HELP)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -86,6 +88,16 @@ impl Arguments {
     pub fn read() -> (Self, Vec<Input>) {
         let matches = Self::command().get_matches();
         let arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let Some(command) = matches.subcommand_name() {
+            let mut options = Self::command();
+            let is_idle = |id: &str| {
+                matches.value_source(id) == Some(ValueSource::CommandLine) && (command, id) != ("rules", "catalog")
+            };
+            let idle = options.get_arguments().find(|option| is_idle(option.get_id().as_str()));
+            if let Some(option) = idle.and_then(|option| option.get_long()).map(str::to_owned) {
+                options.error(ErrorKind::ArgumentConflict, format!("--{option} does not apply to `{command}`")).exit();
+            }
+        }
         let inputs = arguments.inputs(&matches);
         (arguments, inputs)
     }

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
         None if inputs.is_empty() && io::stdin().is_terminal() => block_on(repl::run(&arguments.options)),
         None => block_on(query(&arguments.options, &inputs)),
         Some(Command::Demo) => block_on(unless(SignalKind::interrupt(), demo::run())),
-        Some(Command::Rules(command)) => command.run(),
+        Some(Command::Rules(command)) => command.run(arguments.options.catalog),
         Some(Command::Completions { shell }) => emit(|out| {
             clap_complete::generate(shell, &mut Arguments::command(), "tukwila", out);
             Ok(())

@@ -62,10 +62,11 @@ const FAILED: u8 = 1;
 const MISTAKEN: u8 = 2;
 
 impl Command {
-    pub fn run(self) -> Result<ExitCode> {
+    /// `named` is a `--catalog` that came before the command.
+    pub fn run(self, named: Option<PathBuf>) -> Result<ExitCode> {
         let status = match self {
             Self::Check { catalog, strict, files } => {
-                let names = names(catalog.as_deref())?;
+                let names = names(catalog.or(named).as_deref())?;
                 worst(&files, |path| check(path, names.as_ref(), strict))
             }
             Self::Fmt { check, files } => worst(&files, |path| format(path, check)),
@@ -76,7 +77,7 @@ impl Command {
             }
             Self::Lsp { catalog } => {
                 // A catalog that is being edited must not take the server down: any name passes until it is sound.
-                let names = || names(catalog.as_deref()).unwrap_or_default();
+                let names = || names(catalog.as_deref().or(named.as_deref())).unwrap_or_default();
                 let orderly = lsp::serve(&mut io::stdin().lock(), &mut io::stdout().lock(), &names);
                 if orderly.map_err(Failure::io("talk to the editor"))? { PASSED } else { FAILED }
             }

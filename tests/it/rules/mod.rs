@@ -23,8 +23,13 @@ fn names_are_checked_only_against_a_catalog() {
     let project = Project::new();
     project.write("a.rules", "when error(usp) or closed(frag3) then activate(\"ups#2\"), retry(\"ups#1\")");
     assert_eq!(project.run(&["rules", "check", "a.rules"]).text(), "");
-    project.write("tukwila.toml", CATALOG);
-    for arguments in [&["rules", "check", "a.rules"][..], &["--rules", "a.rules", "-c", "select 1"]] {
+    project.write("c.toml", CATALOG);
+    assert!(project.run(&["--strict", "rules", "check", "a.rules"]).error().contains("--strict does not apply"));
+    for arguments in [
+        &["rules", "check", "--catalog", "c.toml", "a.rules"][..],
+        &["--catalog", "c.toml", "rules", "check", "a.rules"],
+        &["--catalog", "c.toml", "--rules", "a.rules", "-c", "select 1"],
+    ] {
         let outcome = project.run(arguments);
         assert_eq!((outcome.status, &*outcome.stdout), (2, ""));
         assert!(outcome.stderr.contains("did you mean `ups`?"), "{}", outcome.stderr);
