@@ -1,8 +1,10 @@
 //! Passwords, TLS, and what an error may say of them.
 
+use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
+
 use super::project;
 use crate::harness::postgres::{PASSWORD, Server, certify};
-use crate::harness::{Database, DeadEnd, MariaDb, Outcome, PgBouncer, daemon::Daemon};
+use crate::harness::{Database, DeadEnd, MariaDb, Outcome, PgBouncer, daemon::Daemon, wait_until};
 
 const TABLE: &str = "create table t (n int); insert into t values (7)";
 
@@ -98,6 +100,26 @@ fn sslmode_means_what_it_does_in_libpq() {
     let without_tls = |mode| read(&database.url_at(pooler.address).replace("disable", mode));
     assert_eq!(without_tls("prefer").rows(), ["7"]);
     assert!(without_tls("require").error().contains("does not offer TLS"));
+}
+
+#[test]
+fn a_self_signed_certificate_is_its_own_root() {
+    let database = Server::start().database(TABLE);
+    let (mut own, key) = (CertificateParams::new(["localhost".to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let daemon = &database.server.daemon;
+    daemon.write("server.crt", &own.self_signed(&key).unwrap().pem());
+    daemon.write("server.key", &key.serialize_pem());
+    database.execute("select pg_reload_conf()");
+    let trusting = |root| {
+        read(&format!(
+            "{}?sslmode=verify-full&sslrootcert={}",
+            database.url_as("tls", PASSWORD),
+            daemon.path(root).display()
+        ))
+    };
+    wait_until("the server shows it", || trusting("server.crt").status == 0);
+    assert!(trusting("root.crt").error().contains("certificate"));
 }
 
 #[test]

@@ -70,6 +70,7 @@ const QUERIES: &[(&str, &str, &str)] = &[
     ("select id from @a where n not in (select m from @b)", "EXISTS", "pms"),
     ("select id from @a where n not in (select n from @b where id > 9)", "EXISTS", "pms"),
     ("select id from @a where d > (select avg(d) from @a)", "WHERE", "pm"),
+    ("select id from @a where ts >= (select max(day) from @a)", "WHERE", "pm"),
     ("select n from @a intersect select n from @b", "", ""),
     ("select count(distinct s) from (select s from @a union all select s from @b)", "", ""),
 ];
@@ -148,6 +149,21 @@ fn like_heeds_case_and_escapes() {
 fn nan_is_the_greatest_float() {
     let project = postgres("create table t (x float8); insert into t values (2), ('NaN')");
     assert_eq!(project.query("select x from db.t where x > 5").rows(), ["NaN"]);
+}
+
+#[test]
+fn floats_reach_sqlite_bit_for_bit() {
+    let floats = [0.1, -1.0 / 3.0, 5e-324, 1.2345678901234567e300, 2.0];
+    let project = sqlite("create table t (x real) strict");
+    let file = rusqlite::Connection::open(project.path("data.db")).unwrap();
+    for float in floats {
+        file.execute("insert into t values (?1)", [float]).unwrap();
+    }
+    let list = floats.map(|float| format!("'{float:e}'::double")).join(", ");
+    let found =
+        project.query(&format!("select count(*) from db.t where x in ({list}) and x >= (select min(x) from db.t)"));
+    assert_eq!(found.rows(), ["5"]);
+    assert!(found.requests().iter().any(|sql| sql.contains(" IN ")));
 }
 
 #[test]

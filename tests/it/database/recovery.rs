@@ -1,6 +1,8 @@
 //! After a cut or the death of a replica, each row comes exactly once and from one snapshot, or the query fails.
 
 use super::project;
+use crate::harness::daemon::{Daemon, stdout};
+use crate::harness::postgres::{Server, binary, certify};
 use crate::harness::{Database, MariaDb, Outcome, Project, Proxy, wait_until};
 
 const ROWS: usize = 40_000;
@@ -57,6 +59,17 @@ fn a_replica_takes_over_in_its_own_order() {
 }
 
 #[test]
+fn a_hang_is_noticed_while_spares_hold_every_slot() {
+    let database = Database::with(TABLE);
+    let proxy = Proxy::to(database.address());
+    proxy.hang_after(HALF);
+    let project =
+        project(&database.url_at(proxy.address), &format!("mirrors = ['{}']\nconcurrency = 2", database.url()));
+    assert_whole(&project.query("select n from db.t where n in (select n from db.t)"));
+    assert_eq!(proxy.faults(), 1);
+}
+
+#[test]
 fn a_lagging_replica_is_never_mixed_in() {
     let (first, second) = (Database::with(TABLE), Database::with(&format!("{TABLE} update t set n = -1 where n = 0")));
     let proxy = Proxy::to(first.address());
@@ -87,19 +100,23 @@ fn what_was_read_earlier_is_checked_on_the_replica() {
 }
 
 #[test]
-fn a_conflict_with_recovery_is_tried_again() {
-    let database = Database::with(
-        "create table flag as select true as conflicts;
-         create function read() returns int language plpgsql as $$ begin
-             if (select conflicts from flag) then raise 'canceling statement due to conflict with recovery' using errcode = '40001'; end if;
-             return 7;
-         end $$;
-         create view t as select read() as n from pg_sleep(0.2)",
+fn a_standbys_conflict_with_recovery_is_tried_again() {
+    let primary = Server::start()
+        .database("create table t as select 1 as n, 90 as pause; create view slow as select n from t, pg_sleep(pause)");
+    let daemon = Daemon::new("standby");
+    certify(&daemon);
+    stdout(
+        daemon.command(&binary("pg_basebackup")).args(["-D", "data", "-R", "-N", "-c", "fast", "-d", &primary.url()]),
+        "",
     );
-    let project = project(&database.url(), "");
-    let running = project.start(&[], "select n from db.t");
-    wait_until("it reads", || database.running("COPY") == 1);
-    database.execute("update flag set conflicts = false");
+    let standby = Server::launch(daemon).connect(&primary.name);
+    standby.execute("alter system set max_standby_streaming_delay = 0; select pg_reload_conf()");
+
+    let project = project(&standby.url(), "");
+    let running = project.start(&[], "select n from db.slow");
+    wait_until("it reads", || standby.running("COPY") == 1);
+    // Replaying the lock ends the query on the standby, and holds up the next one until the commit is replayed too.
+    primary.execute("begin; lock table t; update t set n = 7, pause = 0; commit");
     let outcome = running.finish();
     assert_eq!(outcome.rows(), ["7"]);
     assert!(outcome.fired().contains(&"retry"));

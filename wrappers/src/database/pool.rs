@@ -81,6 +81,11 @@ impl Held {
         self.slot.pool.idle.lock().push((Instant::now(), self.connection));
     }
 
+    /// Closes the connection.
+    pub fn into_slot(self) -> Slot {
+        self.slot
+    }
+
     pub async fn end(mut self) {
         if self.connection.end().await.is_ok() {
             self.release();

@@ -98,6 +98,17 @@ impl Snapshot {
         }
     }
 
+    /// A slot for a connection outside the snapshot: a free one, or else that of an idle connection, if another
+    /// keeps the snapshot. `is_kept` says that a busy one does.
+    pub fn slot_beside(&self, is_kept: bool) -> Option<Slot> {
+        self.pool().free_slot().or_else(|| {
+            let mut idle = self.idle.lock();
+            (is_kept || idle.len() > 1).then_some(())?;
+            self.ready.try_acquire().ok()?.forget();
+            idle.pop().map(Held::into_slot)
+        })
+    }
+
     /// A spare could not read at this snapshot, and so the next one would not either.
     pub fn refuse_spares(&self) {
         self.takes_spares.store(false, Relaxed);

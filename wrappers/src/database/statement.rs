@@ -1,13 +1,15 @@
 //! One statement on one connection: its rows as a stream, its cancellation, and the proof that it is still at work.
 
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use futures::future::{BoxFuture, maybe_done};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, poll};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -46,7 +48,15 @@ pub fn read<'a>(
     attempt: &'a Attempt,
 ) -> BoxStream<'a, Result<RecordBatch>> {
     let rows_of = |statement: &'a Arc<Statement>| {
-        let execution = Execution { statement, snapshot, attempt, pieces: None, process: None, answered: false };
+        let execution = Execution {
+            statement,
+            snapshot,
+            attempt,
+            pieces: None,
+            process: None,
+            in_snapshot: false,
+            answered: false,
+        };
         stream::try_unfold(execution, |mut execution| async {
             Ok(execution.next().await?.map(|rows| (rows, execution)))
         })
@@ -63,68 +73,67 @@ struct Execution<'a> {
     attempt: &'a Attempt,
     pieces: Option<mpsc::Receiver<Piece>>,
     process: Option<u32>,
+    /// Its connection has no snapshot still to import.
+    in_snapshot: bool,
     answered: bool,
 }
 
 impl Execution<'_> {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
-            let Some(pieces) = &mut self.pieces else {
-                self.start().await?;
-                continue;
+            let mut pieces = match self.pieces.take() {
+                Some(pieces) => pieces,
+                None => self.start().await?,
             };
-            let upload = if self.answered { 0.0 } else { self.statement.sql.len() as f64 / SLOW_UPLOAD };
             let piece = tokio::select! {
                 biased;
                 piece = pieces.recv() => piece,
-                () = vouch(self.snapshot, self.process, Duration::from_secs_f64(upload), self.attempt) => continue,
+                () = self.vouch() => None,
             };
             match piece.ok_or_else(|| Fault::permanent("the statement's task ended without a result"))? {
                 Piece::Rows { rows, bytes } => {
-                    self.answered = true;
+                    (self.pieces, self.answered) = (Some(pieces), true);
                     self.attempt.received(bytes);
                     return rows.map(Some);
                 }
-                Piece::End { outcome: Err(_), spare_failed: true } if !self.answered => self.pieces = None,
+                Piece::End { outcome: Err(_), spare_failed: true } if !self.answered => {}
                 Piece::End { outcome, .. } => return Ok(outcome.map(|()| None)?),
             }
         }
     }
 
-    async fn start(&mut self) -> Result<()> {
+    async fn start(&mut self) -> Result<mpsc::Receiver<Piece>> {
         let held = self.attempt.excused(self.snapshot.connection()).await?;
         self.attempt.request(&self.statement.shown);
-        self.process = held.connection.process();
+        (self.process, self.in_snapshot) = (held.connection.process(), held.connection.in_snapshot());
         let (sender, receiver) = mpsc::channel(2);
         let running = self.snapshot.database.running.token();
         tokio::spawn(run(Arc::clone(self.statement), held, Arc::clone(self.snapshot), sender, running));
-        self.pieces = Some(receiver);
-        Ok(())
+        Ok(receiver)
     }
-}
 
-/// Gives signs of life for a silent statement while another connection sees it at work. Where none can look, TCP
-/// keepalive is left to notice a dead server.
-async fn vouch(snapshot: &Snapshot, process: Option<u32>, upload: Duration, attempt: &Attempt) {
-    for _ in 0..=upload.div_duration_f64(PULSE) as usize {
-        sleep(PULSE).await;
-        attempt.received(0);
+    /// Gives signs of life for a silent statement while another connection sees it at work. Where none can look, TCP
+    /// keepalive is left to notice a dead server.
+    async fn vouch(&self) {
+        let upload = if self.answered { 0.0 } else { self.statement.sql.len() as f64 / SLOW_UPLOAD };
+        for pulse in 0.. {
+            sleep(PULSE).await;
+            if PULSE.as_secs_f64() * f64::from(pulse) <= upload || self.is_seen_busy().await.unwrap_or(true) {
+                self.attempt.received(0);
+            }
+        }
     }
-    loop {
-        sleep(PULSE).await;
-        let look = async {
-            let (process, slot) = (process?, snapshot.pool().free_slot()?);
-            let looked = slot.connect(|mut connection| async move {
+
+    async fn is_seen_busy(&self) -> Option<bool> {
+        let process = self.process?;
+        let looked =
+            self.snapshot.slot_beside(self.in_snapshot || self.answered)?.connect(|mut connection| async move {
                 let busy = connection.sees_busy(process).await?;
                 Ok((connection, busy))
             });
-            let (held, busy) = looked.await.ok()?;
-            held.release();
-            Some(busy)
-        };
-        if look.await.unwrap_or(true) {
-            attempt.received(0);
-        }
+        let (held, busy) = looked.await.ok()?;
+        held.release();
+        Some(busy)
     }
 }
 
@@ -158,12 +167,11 @@ async fn run(
 
 /// Cancels a statement and reads on to its end, so that the connection keeps its snapshot. `None` if it did not end, or
 /// if a cancel may still be on its way and hit the next statement.
-async fn stop<T>(
-    read: &mut Pin<Box<dyn Future<Output = T> + Send + '_>>,
-    cancel: &Canceller,
-    running: TaskTrackerToken,
-) -> Option<T> {
-    let (mut read, mut running) = (pin!(futures::future::maybe_done(read)), Some(running));
+async fn stop<T>(read: &mut BoxFuture<'_, T>, cancel: &Canceller, running: TaskTrackerToken) -> Option<T> {
+    if let Poll::Ready(outcome) = poll!(&mut *read) {
+        return Some(outcome);
+    }
+    let (mut read, mut running) = (pin!(maybe_done(read)), Some(running));
     for _ in 0..CANCELS {
         let cancelled = async {
             let taken_in = cancel().await.ok()?;

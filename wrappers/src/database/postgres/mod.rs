@@ -12,6 +12,7 @@ mod types;
 mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use async_trait::async_trait;
@@ -52,6 +53,7 @@ pub fn driver(url: &Url, session: &[(String, String)]) -> Result<Box<dyn Driver>
         settings.map(|(name, value)| format!("set_config({}, {}, true) IS NULL", string(name), string(value)));
     Ok(Box::new(Postgres {
         settings: format!("SELECT {}", settings.join(", ")).into(),
+        is_pooled: Arc::default(),
         address: Arc::new(Address::new(url, |name| std::env::var(name).ok())?),
     }))
 }
@@ -61,6 +63,8 @@ struct Postgres {
     address: Arc<Address>,
     /// A statement that sets them until the transaction ends.
     settings: Arc<str>,
+    /// Behind a pooler a connection has no process of its own, and no other may get through to look for it.
+    is_pooled: Arc<AtomicBool>,
 }
 
 #[async_trait]
@@ -70,14 +74,7 @@ impl Driver for Postgres {
         let connected = tokio::time::timeout(patience, Wire::connect(&self.address)).await;
         let (wire, server) = connected.map_err(|_| Fault::transient("no connection within connect_timeout"))??;
         let driver = self.clone();
-        Ok(Box::new(Session {
-            driver,
-            wire,
-            server,
-            process: None,
-            standing: Standing::Outside,
-            preamble: String::new(),
-        }))
+        Ok(Box::new(Session { driver, wire, server, standing: Standing::Outside, preamble: String::new() }))
     }
 
     fn shares_snapshots(&self) -> bool {
@@ -89,7 +86,6 @@ struct Session {
     driver: Postgres,
     wire: Wire,
     server: Greeting,
-    process: Option<u32>,
     standing: Standing,
     /// What must run before the next statement, and is sent with it.
     preamble: String,
@@ -200,8 +196,8 @@ impl Connection for Session {
         let tables = itertools::izip!(relations, names, fields)
             .map(|(relation, name, fields)| describe::table(relation, name, &fields, &rows, &self.server));
 
-        // A pooler makes up the process that it greets with. Behind one, nobody else may get through to look.
-        self.process = process.parse().ok().filter(|process| i32::try_from(*process) == Ok(self.server.key.0));
+        // A pooler makes up the process that it greets with.
+        self.driver.is_pooled.store(process.parse() != Ok(self.server.key.0), Relaxed);
         self.standing = Standing::InSnapshot;
         Ok(Opened {
             dialect: Arc::new(PostgresSql),
@@ -279,7 +275,7 @@ impl Connection for Session {
     }
 
     fn process(&self) -> Option<u32> {
-        self.process
+        u32::try_from(self.server.key.0).ok().filter(|_| !self.driver.is_pooled.load(Relaxed))
     }
 
     async fn sees_busy(&mut self, process: u32) -> Result<bool, Fault> {

@@ -9,7 +9,7 @@ use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_t
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
 #[derive(Debug)]
@@ -106,7 +106,11 @@ impl ServerCertVerifier for Verifier {
         if let Some(roots) = &self.roots {
             let (parsed, mut store) = (ParsedCertificate::try_from(certificate)?, RootCertStore::empty());
             store.add_parsable_certificates(roots.iter().cloned());
-            verify_server_cert_signed_by_trust_anchor(&parsed, &store, intermediates, now, self.algorithms.all)?;
+            match verify_server_cert_signed_by_trust_anchor(&parsed, &store, intermediates, now, self.algorithms.all) {
+                // A self-signed certificate is usually marked as an authority, which is otherwise refused in a server's.
+                Err(Error::InvalidCertificate(CertificateError::Other(_))) if roots.contains(certificate) => {}
+                outcome => outcome?,
+            }
             if self.checks_name {
                 verify_server_name(&parsed, name)?;
             }

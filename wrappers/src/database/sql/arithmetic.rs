@@ -44,11 +44,11 @@ impl Writer<'_> {
 
     pub(super) fn cast(&self, term: Term, to: &DataType) -> Option<Term> {
         use DataType::{Decimal128, Float64};
-        if let Some(value) = term.literal() {
-            // Between zones and text, the outcome hangs on the session, which is not known here.
-            let plain =
-                value.is_null() || Family::of(to) == term.family() || to.is_numeric() && term.data_type.is_numeric();
-            return self.literal(&value.cast_to(to).ok().filter(|_| plain)?);
+        // Other casts of a literal may hang on the session's time zone, which is not known here.
+        if let Some(value) = term.literal()
+            && (value.is_null() || Family::of(to) == term.family() || to.is_numeric() && term.data_type.is_numeric())
+        {
+            return self.literal(&value.cast_to(to).ok()?);
         }
         let (from, into, widens) = (term.family()?, Family::of(to)?, widens(&term.data_type, to));
         if from == into && widens && from != Family::Float && term.form != Form::Opaque {

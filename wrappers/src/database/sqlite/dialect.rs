@@ -17,11 +17,7 @@ impl Dialect for SqliteSql {
             // `TRUE` would name a column, if there were one.
             (Family::Boolean, Some(text)) => Some(u8::from(text == "true").to_string()),
             (Family::Integer, Some(text)) => text.parse::<i64>().is_ok().then(|| number(text)),
-            // Its reading of a fraction may be off in the last bit.
-            (Family::Float, Some(text)) => {
-                let whole = text.parse::<f64>().ok().filter(|float| float.fract() == 0.0 && float.abs() < 1e15)?;
-                Some(number(&format!("{whole}.0")))
-            }
+            (Family::Float, Some(text)) => float(text.parse().ok()?),
         }
     }
 
@@ -55,6 +51,24 @@ impl Dialect for SqliteSql {
     fn position(&self, at: i64) -> Option<(&'static str, String)> {
         Some(("_rowid_", at.to_string()))
     }
+}
+
+/// As a whole number times a power of two, since SQLite's reading of a decimal fraction may be off in the last bit.
+fn float(mut value: f64) -> Option<String> {
+    const STEP: i64 = 1 << 30;
+    if !value.is_finite() {
+        return value.is_infinite().then(|| format!("({} * 9e999)", value.signum()));
+    }
+    let mut scaling = String::new();
+    while value.fract() != 0.0 {
+        value *= STEP as f64;
+        scaling += &format!(" / {STEP}");
+    }
+    while value.abs() >= i64::MAX as f64 {
+        value /= 1024.0;
+        scaling.insert_str(0, " * 1024");
+    }
+    Some(format!("({} * 1.0{scaling})", value as i64))
 }
 
 pub fn string(text: &str) -> String {
