@@ -15,7 +15,7 @@ const PLACES: [&str; 10] = ["Alder", "Birch", "Cedar", "Delta", "Elm", "Fir", "G
 const TRADES: [&str; 7] = ["Books", "Cycles", "Foods", "Lamps", "Paper", "Tools", "Toys"];
 
 pub struct Tables {
-    pub customers: String,
+    pub wholesalers: String,
     pub orders: String,
     pub parcels: String,
 }
@@ -23,14 +23,13 @@ pub struct Tables {
 pub fn generate() -> Tables {
     let mut random = StdRng::seed_from_u64(0);
     let mut tables = Tables {
-        customers: "id,name,segment\n".to_owned(),
+        wholesalers: "id,name\n".to_owned(),
         orders: "id,customer_id,total,track_no\n".to_owned(),
         parcels: "track_no,status,days\n".to_owned(),
     };
-    for id in 0..CUSTOMERS {
+    for id in 0..WHOLESALERS {
         let (place, trade) = (PLACES[id as usize % PLACES.len()], TRADES[id as usize % TRADES.len()]);
-        let segment = if id < WHOLESALERS { "wholesale" } else { "retail" };
-        writeln!(tables.customers, "{id},{place} {trade},{segment}").ok();
+        writeln!(tables.wholesalers, "{id},{place} {trade}").ok();
     }
     for id in 0..ORDERS {
         let buyers = if random.random_ratio(3, 4) { WHOLESALERS } else { CUSTOMERS };

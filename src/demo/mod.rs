@@ -9,7 +9,9 @@ use std::process::ExitCode;
 
 use axum::body::Bytes;
 use crossterm::style::Stylize;
+use itertools::Itertools;
 use tukwila_engine::analyze::Analysis;
+use tukwila_monitor::{Entry, Monitor, Record};
 
 use crate::arguments::Options;
 use crate::failure::{Failure, Result};
@@ -18,19 +20,21 @@ use crate::shell::Shell;
 use crate::terminal::{self, Stream};
 
 const STORY: &str = "\
-A shop keeps its customers and orders in local files. Its carrier publishes parcel tracking as a CSV file on two slow
-web servers, one of which is about to die in the middle of the download. Nothing tells the planner that the few
-wholesale customers place most of the orders.
+A shop keeps its wholesalers and its orders in local files. Nothing tells the
+planner that those few customers place most of the orders. The carrier publishes
+parcel tracking as a CSV file on two slow web servers, and the first of them
+will die in the middle of the download.
 ";
 
 const QUERY: &str = "\
-select c.name, count(*) as late_parcels, sum(o.total) as value, max(p.days) as worst_days
-from customers c
-join orders o on o.customer_id = c.id
-join parcels p on p.track_no = o.track_no
-where c.segment = 'wholesale' and p.status = 'Delayed'
-group by c.name
-order by value desc
+select w.name, count(*) as parcels,
+       count(*) filter (where p.status = 'Delayed') as late,
+       max(p.days) as worst_days, sum(o.total) as value
+from wholesalers w
+join orders o on o.customer_id = w.id
+join parcels p using (track_no)
+group by w.name
+order by late desc, w.name
 limit 5";
 
 pub async fn run() -> Result<ExitCode> {
@@ -43,26 +47,44 @@ pub async fn run() -> Result<ExitCode> {
     section("The query", &format!("{QUERY};\n")).await?;
     section("The answer", "").await?;
     let monitor = shell.statement(QUERY).await?;
-    section("What the engine did", &Analysis::of(&monitor).text(terminal::size().0)).await?;
+    section("What the engine did", &decisions(&monitor)).await?;
+    section("Where the time went", &Analysis::of(&monitor).timeline(terminal::size().0)).await?;
     Ok(shell.close().await)
 }
 
 async fn set_up(folder: &Path, catalog: &Path) -> std::io::Result<()> {
     let data = data::generate();
-    fs::write(folder.join("customers.csv"), data.customers)?;
+    fs::write(folder.join("wholesalers.csv"), data.wholesalers)?;
     fs::write(folder.join("orders.csv"), data.orders)?;
     let parcels = Bytes::from(data.parcels);
     let doomed = mirror::serve(parcels.clone(), Some(parcels.len() / 4)).await?;
     let steady = mirror::serve(parcels, None).await?;
     let tables = format!(
         r#"
-        tables.customers.url = "customers.csv"
+        tables.wholesalers.url = "wholesalers.csv"
         tables.orders.url = "orders.csv"
         tables.parcels.url = "http://{doomed}/parcels.csv"
         tables.parcels.mirrors = [{{ name = "backup", url = "http://{steady}/parcels.csv" }}]
         "#
     );
     fs::write(catalog, tables)
+}
+
+/// The first failure of each part and the first firing of each rule.
+fn decisions(monitor: &Monitor) -> String {
+    let line = |record: Record| {
+        let (subject, text) = match record.entry {
+            Entry::Event { event: "error", target, detail, .. } => {
+                (target.clone(), format!("{target} failed: {detail}"))
+            }
+            Entry::Rule { rule, on, values, actions, .. } => {
+                (rule, format!("{on}, where {}\n{:10}so: {}", values.join(", "), "", actions.join(", ")))
+            }
+            _ => return None,
+        };
+        Some((subject, format!("{:>8}  {text}\n", terminal::time(record.at))))
+    };
+    monitor.records().into_iter().filter_map(line).unique_by(|line| line.0.clone()).map(|line| line.1).collect()
 }
 
 async fn section(title: &str, text: &str) -> Result<()> {

@@ -56,6 +56,11 @@ impl Completions {
         Self { session, asked: RefCell::default() }
     }
 
+    /// A statement has run, so the sources may have new names to tell.
+    pub fn forget(&self) {
+        self.asked.take();
+    }
+
     /// The end of `word` that is to be completed, and the names that may stand there.
     fn in_expression<'a>(&self, text: &str, word: &'a str) -> (&'a str, Vec<String>) {
         let words = text.split(|c: char| c.is_whitespace() || "(),;".contains(c)).filter(|word| !word.is_empty());

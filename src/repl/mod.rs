@@ -37,6 +37,7 @@ pub async fn run(options: &Options) -> Result<ExitCode> {
             Err(error) => return Err(unreadable(error)),
         };
         history.add(&text);
+        editor.helper().inspect(|assistant| assistant.completions.forget());
         let input = Input::Sql(alias(&text).map_or(text, String::from));
         match unless(SignalKind::interrupt(), shell.read(&input)).await {
             Ok(()) => {}

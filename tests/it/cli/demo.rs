@@ -6,6 +6,6 @@ use crate::harness::Project;
 #[test]
 fn the_demo_replans_and_outlives_a_mirror() {
     let outcome = Project::new().run(&["demo"]);
-    assert_says(outcome.text(), &["late_parcels", "replan", "error(parcels#1)"]);
+    assert_says(outcome.text(), &["worst_days", "so: replan", "parcels failed", "so: activate(backup)"]);
     assert_eq!(outcome.stderr, "");
 }
