@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// A shorter silence is the pause between two packets, and counts as transfer.
-const SHORTEST_WAIT: Duration = Duration::from_millis(10);
+/// A shorter wait for an answer to begin is too short to draw.
+const SHORTEST_WAIT: Duration = Duration::from_millis(5);
+/// Once an answer is coming, a shorter silence is the pause between two pieces on a slow link, and counts as transfer.
+const SHORTEST_STALL: Duration = Duration::from_millis(200);
 
 /// A stretch of time since the query began.
 pub type Span = Range<Duration>;
@@ -55,11 +57,20 @@ impl Default for Gauge {
 impl Gauge {
     /// A sign of life: ends the silence.
     pub fn hear(&self, now: Duration) {
+        self.end_silence(now, SHORTEST_WAIT);
+    }
+
+    /// As `hear`, for a further piece of an answer.
+    pub fn hear_more(&self, now: Duration) {
+        self.end_silence(now, SHORTEST_STALL);
+    }
+
+    fn end_silence(&self, now: Duration, worth_noting: Duration) {
         let awaited = micros(self.awaited.read(now));
         let silence = Duration::from_micros(awaited.saturating_sub(self.heard_after.fetch_max(awaited, Relaxed)));
         self.heard_at.fetch_max(micros(now), Relaxed);
         self.signs.fetch_add(1, Relaxed);
-        if silence >= SHORTEST_WAIT {
+        if silence >= worth_noting {
             self.note_wait(now.saturating_sub(silence)..now);
         }
     }

@@ -65,7 +65,7 @@ impl Part {
     pub fn add_rows(&self, rows: usize) {
         let now = self.monitor.now();
         for (id, gauge) in self.gauges.iter().chain(&self.source) {
-            gauge.hear(now);
+            gauge.hear_more(now);
             if gauge.rows.add(rows as u64, now) >= gauge.threshold.load(Relaxed) {
                 self.monitor.with(|board| board.review(*id));
             }

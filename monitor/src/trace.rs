@@ -71,16 +71,24 @@ impl Display for Entry {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let with =
             |values: &[String]| if values.is_empty() { String::new() } else { format!(" with {}", values.join(", ")) };
+        // A rule with no name is called by its text.
+        let quoted = |rule: &str| if rule.starts_with("when ") { format!("`{rule}`") } else { rule.to_owned() };
         match self {
             Self::Plan { reason, .. } if reason.is_empty() => write!(f, "planned"),
             Self::Plan { reason, .. } => write!(f, "planned again: {reason}"),
             Self::Event { event, target, detail, .. } if detail.is_empty() => write!(f, "{event}({target})"),
             Self::Event { event, target, detail, .. } => write!(f, "{event}({target}): {detail}"),
             Self::Rule { rule, on, values, actions, refused } => {
-                write!(f, "{rule} fired on {on}{}: {}", with(values), [&actions[..], refused].concat().join(", "))
+                write!(
+                    f,
+                    "{} fired on {on}{}: {}",
+                    quoted(rule),
+                    with(values),
+                    [&actions[..], refused].concat().join(", ")
+                )
             }
             Self::Skipped { rule, on, values, reason } => {
-                write!(f, "{rule} did not fire on {on}{}: {reason}", with(values))
+                write!(f, "{} did not fire on {on}{}: {reason}", quoted(rule), with(values))
             }
             Self::Request { source, text } => write!(f, "asked {source}: {text}"),
         }

@@ -111,7 +111,7 @@ fn digest(records: &[Record]) -> Vec<String> {
         let (about, shown) = match &record.entry {
             Entry::Rule { rule: about, .. } | Entry::Request { source: about, .. } => (about, SHOWN),
             // A built-in rule is passed over again and again, and for the same reason.
-            Entry::Skipped { rule, .. } => (rule, 1),
+            Entry::Skipped { rule, .. } => (rule, 2),
             _ => continue,
         };
         let seen = counts.entry((about, shown)).or_default();

@@ -190,6 +190,11 @@ impl Board {
         let Reaction { rule, origin, seen, outcome } = reaction;
         let values = |nodes: &[Node]| {
             let show = |Reading { measure, part, value }: &Reading| {
+                let value = if let Value::Number(exact) = value {
+                    &Value::Number((exact * 100.0).round() / 100.0)
+                } else {
+                    value
+                };
                 format!("{measure}({}) = {value}", Name(&nodes[part.0].names[0]))
             };
             seen.iter().map(show).collect()

@@ -15,6 +15,7 @@ mod fallback;
 mod members;
 mod snapshot;
 mod sources;
+mod units;
 mod world;
 
 use std::cmp::Reverse;

@@ -57,13 +57,13 @@ impl Attempt {
     pub fn received(&self, bytes: usize) {
         let Inner { source, mirror, progress, .. } = &*self.0;
         let now = source.monitor.now();
-        progress.received.fetch_add(bytes as u64, Relaxed);
+        let hear = if progress.received.fetch_add(bytes as u64, Relaxed) == 0 { Gauge::hear } else { Gauge::hear_more };
         source.gauge().add_bytes(bytes as u64, now);
         if let Some(mirror) = mirror {
             mirror.add_bytes(bytes as u64, now);
-            mirror.hear(now);
+            hear(mirror, now);
             if bytes > 0 {
-                source.gauge().hear(now);
+                hear(source.gauge(), now);
             }
         }
     }
