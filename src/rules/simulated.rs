@@ -91,7 +91,9 @@ impl Simulated {
             attempt.received(bytes);
             Ok(())
         };
-        Ok(if self.table.kind == Kind::File { collector.run(unit).await? } else { collector.run_alone(unit).await? })
+        let done =
+            if self.table.kind == Kind::File { collector.run(unit).await } else { collector.run_alone(unit).await };
+        Ok(done?)
     }
 }
 

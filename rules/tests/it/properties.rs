@@ -54,13 +54,13 @@ fn rules() -> Text {
         "set_memory ( join1 , 64MiB ) , set_overflow ( $ , left_flush )",
         "warn ( \"\\t#\" ) , fail ( \"\" ) ;",
     ];
-    let rule = (headers, filled(events, name()), filled(&["", "if $"], condition()), filled(actions, name()));
+    let rule = [headers, filled(events, name()), filled(&["", "if $"], condition()), filled(actions, name())];
     let blanks = prop::collection::vec(
         select(&[" ", " ", " ", " ", " ", " ", "\n", "\n\n\t", " # c;\n", "\n# when\n"][..]),
         1..40,
     );
-    let write = |(rules, blanks): (Vec<(String, String, String, String)>, Vec<&str>)| {
-        let rules = rules.iter().enumerate().map(|(n, (header, events, condition, actions))| {
+    let write = |(rules, blanks): (Vec<[String; 4]>, Vec<&str>)| {
+        let rules = rules.iter().enumerate().map(|(n, [header, events, condition, actions])| {
             format!("{} when {events} {condition} then {actions} ", header.replace('$', &n.to_string()))
         });
         let text: String = rules.collect();
