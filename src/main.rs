@@ -69,7 +69,7 @@ fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_SIZE).build();
     let runtime = runtime.map_err(Failure::io("start threads"))?;
     let outcome = runtime.block_on(work);
-    // Dropping the tasks is what removes their spill files.
+    // Dropping the tasks is what removes a file that COPY has not finished.
     runtime.shutdown_timeout(GRACE);
     outcome
 }

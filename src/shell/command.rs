@@ -6,7 +6,6 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use futures::stream;
-use itertools::Itertools;
 
 use super::Shell;
 use crate::failure::{Failure, Result};
@@ -17,21 +16,21 @@ use crate::terminal::{self, note};
 pub const COMMANDS: &[(&str, &str, &str)] = &[
     (r"\d", "[TABLE]", "describe a table, or list them all"),
     (r"\dt", "", "list tables and views"),
-    (r"\sources", "", "contact every source, and show its health and latency"),
-    (r"\rules", "[load FILE | reload]", "list your rules, load a rule file, or read them all again"),
-    (r"\save", "[FILE]", "write the catalog, with what ATTACH and CREATE VIEW added"),
+    (r"\sources", "", "show the health and latency of every source"),
+    (r"\rules", "[load FILE | reload]", "list your rules, load a file, or read all again"),
+    (r"\save", "[FILE]", "write sources and views to the catalog file"),
     (r"\i", "FILE", "run a script"),
     (r"\o", "[FILE]", "send results to a file, or to the screen again"),
     (r"\format", "NAME", "table, csv, json, ndjson, markdown or expanded"),
     (r"\x", "[on | off]", "show a line for each column"),
-    (r"\limit", "ROWS | off", "stop results on the screen after this many rows"),
+    (r"\limit", "ROWS | off", "cut results on the screen after this many rows"),
     (r"\timing", "[on | off]", "show how long each statement takes"),
     (r"\?", "", "show this help"),
     (r"\q", "", "quit, as Ctrl-D does"),
 ];
 
 const EXAMPLES: &str = "
-Statements end with a semicolon. Tab completes, Ctrl-R searches the history, and Ctrl-C cancels.
+Tab completes, Ctrl-R searches the history, and Ctrl-C cancels. Things to try:
 
   select * from 'data/*.csv';
   attach 'postgres://app@localhost/sales' as sales;
@@ -137,5 +136,5 @@ fn misuse(name: &str) -> Failure {
 
 fn help() -> String {
     let line = |(name, arguments, purpose): &(_, _, _)| format!("  {:28} {purpose}\n", format!("{name} {arguments}"));
-    COMMANDS.iter().map(line).join("") + EXAMPLES
+    COMMANDS.iter().map(line).collect::<String>() + EXAMPLES
 }

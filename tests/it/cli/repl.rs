@@ -31,6 +31,13 @@ fn a_statement_spans_lines_and_an_error_keeps_the_prompt() {
 }
 
 #[test]
+fn what_is_typed_ahead_is_kept() {
+    let project = Project::new();
+    let mut repl = Terminal::repl(project.command());
+    repl.press("select 1;\rselect 1000 + 234;\r").expect("1234");
+}
+
+#[test]
 fn history_lasts_is_private_and_holds_no_password() {
     let project = Project::new();
     let mut repl = Terminal::repl(project.command());
@@ -65,7 +72,7 @@ fn tab_does_not_wait_for_a_source() {
     let mut repl = Terminal::repl(project.command());
     repl.press("select 1 from stuck wher\t").press(CTRL_C).prompt();
     assert_says(&repl.enter("select 1;"), &["1 row"]);
-    // A source is given up only after it has been asked again.
+    // Had Tab waited until the silent source was given up, there would have been a second connection first.
     wait_until("the table is asked for", || proxy.connections() > 0);
     assert_eq!(proxy.connections(), 1);
 }
