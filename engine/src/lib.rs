@@ -1,6 +1,7 @@
 //! Runs queries: sessions, the fragment scheduler and the operators.
 
 pub mod analyze;
+pub mod encode;
 pub mod join;
 mod mediator;
 pub mod memory;

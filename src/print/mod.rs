@@ -1,11 +1,8 @@
 //! Prints a result as its rows arrive, holding only a few batches at a time.
 
-mod csv;
 mod destination;
-mod json;
 mod markdown;
 mod table;
-mod value;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -15,6 +12,7 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::time::{Instant, timeout_at};
+use tukwila_engine::encode::{Encoding, csv, json, value};
 
 pub use self::destination::Destination;
 use self::table::Table;
@@ -34,13 +32,6 @@ pub enum Format {
     Ndjson,
     Markdown,
     Expanded,
-}
-
-/// A format that needs to know no more than a batch and how many rows came before it.
-struct Encoding {
-    header: fn(&Schema) -> String,
-    rows: fn(&RecordBatch, usize) -> Result<String, ArrowError>,
-    footer: &'static str,
 }
 
 pub trait Batches: Stream<Item = Result<RecordBatch>> {}

@@ -1,8 +1,9 @@
 //! `COPY (query) TO 'file'`.
 
+use std::io::Write;
+
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::csv;
-use datafusion::arrow::json::{self, writer::JsonArray, writer::LineDelimited};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::DataFusionError;
 use datafusion::parquet::arrow::ArrowWriter;
@@ -14,6 +15,7 @@ use tukwila_wrappers::catalog::{Format, Location, S3Spec};
 use tukwila_wrappers::files::Destination;
 
 use super::{Error, Result};
+use crate::encode::{Encoding, csv, json};
 
 pub struct Target {
     location: Location,
@@ -44,10 +46,10 @@ impl Target {
     /// Writes a draft, which is still to be committed.
     pub async fn write(&self, mut batches: Batches) -> Result<Destination> {
         let mut draft = Destination::create(&self.location, &S3Spec::default())?;
-        let (format, empty) = (self.format, RecordBatch::new_empty(batches.schema()));
+        let (format, schema) = (self.format, batches.schema());
         let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
         let writer = SpawnedTask::spawn_blocking(move || {
-            encode(format, &mut draft, empty, &mut std::iter::from_fn(|| receiver.blocking_recv())).map(|()| draft)
+            encode(format, &mut draft, schema, std::iter::from_fn(|| receiver.blocking_recv())).map(|()| draft)
         });
         let mut read = Ok(());
         while let Some(batch) = batches.try_next().await.map_err(|error| read = Err(error)).ok().flatten() {
@@ -65,40 +67,35 @@ impl Target {
 fn encode(
     format: Format,
     file: &mut Destination,
-    empty: RecordBatch,
-    batches: &mut dyn Iterator<Item = RecordBatch>,
+    schema: SchemaRef,
+    batches: impl Iterator<Item = RecordBatch>,
 ) -> Result<(), DataFusionError> {
-    let json = json::WriterBuilder::new().with_explicit_nulls(true);
-    match format {
-        Format::Parquet => {
-            // A row group is held in memory until it is full. This is DuckDB's size, which also suits remote readers.
-            let properties = WriterProperties::builder().set_max_row_group_row_count(Some(122_880));
-            let properties = properties.set_compression(Compression::SNAPPY).build();
-            let mut writer = ArrowWriter::try_new(file, empty.schema(), Some(properties))?;
-            for batch in batches {
-                writer.write(&batch)?;
-            }
-            writer.close()?;
-        }
-        Format::Json => {
-            let mut writer = json.build::<_, JsonArray>(file);
-            for batch in batches {
-                writer.write(&batch)?;
-            }
-            writer.finish()?;
-        }
-        Format::Ndjson => {
-            let mut writer = json.build::<_, LineDelimited>(file);
-            for batch in batches {
-                writer.write(&batch)?;
-            }
-        }
-        _ => {
-            let mut writer = csv::Writer::new(file);
-            for batch in std::iter::once(empty).chain(batches) {
-                writer.write(&batch)?;
-            }
-        }
+    let Encoding { header, rows, footer } = match format {
+        Format::Parquet => return parquet(file, schema, batches),
+        Format::Json => json::ARRAY,
+        Format::Ndjson => json::LINES,
+        _ => csv::CSV,
+    };
+    file.write_all(header(&schema).as_bytes())?;
+    let mut before = 0;
+    for batch in batches {
+        file.write_all(rows(&batch, before)?.as_bytes())?;
+        before += batch.num_rows();
     }
+    Ok(file.write_all(footer.as_bytes())?)
+}
+
+fn parquet(
+    file: &mut Destination,
+    schema: SchemaRef,
+    batches: impl Iterator<Item = RecordBatch>,
+) -> Result<(), DataFusionError> {
+    // A row group is held in memory until it is full. This is DuckDB's size, which also suits remote readers.
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(122_880));
+    let mut writer = ArrowWriter::try_new(file, schema, Some(properties.set_compression(Compression::SNAPPY).build()))?;
+    for batch in batches {
+        writer.write(&batch)?;
+    }
+    writer.close()?;
     Ok(())
 }
