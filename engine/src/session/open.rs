@@ -57,7 +57,10 @@ impl<'r> Resolved<'r> {
         let mut nodes = resolver.nodes;
         for node in &mut nodes {
             if let Node::Information(information) = *node {
-                *node = Node::Provider { name: information.name().into(), table: information.table(run).await? };
+                *node = Node::Provider {
+                    name: format!("information_schema.{}", information.name()),
+                    table: information.table(run).await?,
+                };
             }
         }
         let contact = |needed: Needed| {

@@ -13,7 +13,7 @@ use tukwila_monitor::{Fault, Monitor};
 
 use super::run::Run;
 use super::{Error, Parameters, Result, Session};
-use crate::sql::Statement;
+use crate::sql::{STACK, Statement};
 
 /// One running statement: a stream of batches, which ends at its first error. Dropping it stops its work.
 #[must_use = "a statement runs only when it is polled"]
@@ -94,7 +94,7 @@ impl Query {
             return Poll::Ready(Err(fault.into()));
         }
         if let Phase::Starting(start) = &mut self.phase {
-            let batches = ready!(start.poll_unpin(context))?;
+            let batches = ready!(stacker::maybe_grow(STACK, STACK, || start.poll_unpin(context)))?;
             self.schema = Some(batches.schema());
             self.phase = Phase::Running(batches);
         }

@@ -17,7 +17,7 @@ use super::information::Information;
 use super::state::{Registered, State};
 use super::{Error, Result};
 use crate::mediator::Holds;
-use crate::sql::{Extent, Parameters, Reference, Select, SqlError, Target, Text};
+use crate::sql::{Extent, Parameters, Reference, Select, SqlError, Target, Text, first_free};
 
 /// How many views, members and fallbacks may lie within one another.
 const MAX_NESTING: usize = 32;
@@ -288,13 +288,10 @@ impl<'s> Resolver<'s> {
             let location =
                 Location::parse(location, "".as_ref()).map_err(|why| place.mistake(format!("this name {why}")))?;
             // Two URLs may differ only in what is secret, and a path may be spelled like a name of the catalog.
-            let is_free = |name: &String| {
-                resolver.state.claim(name).is_ok() && resolver.sources.iter().all(|other| other.name != *name)
+            let is_free = |name: &str| {
+                resolver.state.claim(name).is_ok() && resolver.sources.iter().all(|other| other.name != name)
             };
-            let name = std::iter::once(name.to_owned())
-                .chain((2..).map(|n| format!("{name} ({n})")))
-                .find(is_free)
-                .unwrap_or_default();
+            let name = first_free(name, is_free);
             let leaf = resolver.leaf(
                 name.clone(),
                 &name,

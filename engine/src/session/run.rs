@@ -51,7 +51,9 @@ impl Run {
             Statement::ExplainAnalyze(select, rendering) => return lines(&self.analyze(select, rendering).await?),
             Statement::Describe(select) => {
                 let (job, names) = self.job(select).await?;
-                let types = job.plan.schema().fields().iter().map(|field| type_name(field.data_type()));
+                let plan =
+                    job.session.analyzer().execute_and_check(job.plan, job.session.config_options(), |_, _| {})?;
+                let types = plan.schema().fields().iter().map(|field| type_name(field.data_type()));
                 return text_rows(["column_name", "data_type"], names.into_iter().zip(types).map(Into::into));
             }
             Statement::Show(Some(key)) => return text_rows([&key], [[self.state.settings.show(&key)?]]),

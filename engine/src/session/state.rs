@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults as Defaults};
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::prelude::SessionConfig;
 use tukwila_rules::{Entry, Names};
 use tukwila_wrappers::Wrapper;
@@ -59,6 +60,7 @@ impl State {
                 .with_runtime_env(Arc::clone(&self.runtime))
                 .with_expr_planners([Defaults::default_expr_planners(), vec![Arc::new(JsonOperators)]].concat())
                 .with_optimizer_rules(PushAgreedFilters::among_defaults())
+                .with_analyzer_rules(vec![Arc::new(ResolveGroupingFunction::new()), Arc::new(sql::Coerce)])
                 .with_scalar_functions(functions)
                 .with_higher_order_functions(Defaults::default_higher_order_functions())
                 .with_aggregate_functions(Defaults::default_aggregate_functions())

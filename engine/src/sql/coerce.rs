@@ -1,118 +1,224 @@
-//! Converts between types as PostgreSQL does, in the places where DataFusion would give another value.
+//! DataFusion's type coercion, with a step before it at each expression so that the values come out as in PostgreSQL.
+//!
+//! The two must take turns: the type of `CASE … THEN 1 ELSE 2.5 END` is known only once that has been coerced.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::execution::SessionState;
 use datafusion::functions::math::round;
-use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast, cast, lit};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, cast, lit,
+};
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::function_rewrite::ApplyFunctionRewrites;
-use datafusion::sql::sqlparser::ast::BinaryOperator;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use itertools::Itertools;
 
 use super::zone::{convert, is_utc};
 
-/// Changes no column's name or type.
-pub fn coerce(plan: LogicalPlan, session: &SessionState) -> Result<LogicalPlan> {
-    ApplyFunctionRewrites::new(vec![Arc::new(Conversions)]).analyze(plan, session.config_options())
-}
-
+/// Takes the place of DataFusion's `TypeCoercion`.
 #[derive(Debug)]
-struct Conversions;
+pub struct Coerce;
 
-impl FunctionRewrite for Conversions {
+impl AnalyzerRule for Coerce {
     fn name(&self) -> &str {
-        "conversions"
+        "coerce"
     }
 
-    fn rewrite(&self, mut expr: Expr, schema: &DFSchema, config: &ConfigOptions) -> Result<Transformed<Expr>> {
-        use Operator::*;
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let zone = config.execution.time_zone.as_deref().unwrap_or("UTC");
-        let changed = match &mut expr {
+        Ok(plan.transform_up_with_subqueries(|node| coerce(node, zone).map(Transformed::yes))?.data)
+    }
+}
+
+fn coerce(node: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
+    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
+    let (ours, mut theirs) = (Conversions { schema: &schema, zone }, TypeCoercionRewriter::new(&schema));
+    let node = node.map_expressions(|expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(|expr| theirs.f_up(ours.prepare(expr)?))?.update_data(|expr| name.restore(expr)))
+    });
+    let mut node = node?.data;
+    match &mut node {
+        LogicalPlan::Filter(filter) => {
+            filter.predicate = take(&mut filter.predicate).cast_to(&DataType::Boolean, &schema)?
+        }
+        LogicalPlan::Join(join) => join.on.iter_mut().try_for_each(|(left, right)| ours.compare(vec![left, right]))?,
+        LogicalPlan::Union(union) => {
+            let is_float =
+                |column| union.inputs.iter().any(|input| input.schema().field(column).data_type().is_floating());
+            let floats = (0..union.schema.fields().len()).map(is_float).collect_vec();
+            union.inputs.iter_mut().try_for_each(|input| widen_columns(input, &floats))?;
+            // The schema that it was planned with would be coerced along with the inputs.
+            let fields =
+                union.schema.iter().zip(union.inputs[0].schema().fields()).map(|((qualifier, field), first)| {
+                    (qualifier.cloned(), Arc::new(field.as_ref().clone().with_data_type(first.data_type().clone())))
+                });
+            union.schema = DFSchema::new_with_metadata(fields.collect(), union.schema.metadata().clone())?.into();
+        }
+        _ => {}
+    }
+    theirs.coerce_plan(node)?.recompute_schema()
+}
+
+struct Conversions<'c> {
+    schema: &'c DFSchema,
+    zone: &'c str,
+}
+
+impl Conversions<'_> {
+    fn prepare(&self, mut expr: Expr) -> Result<Expr> {
+        use Operator::*;
+        match &mut expr {
             Expr::BinaryExpr(BinaryExpr {
                 left,
                 op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
                 right,
-            }) => unify(vec![left, right], schema, zone),
-            Expr::Between(between) => unify(vec![&mut between.expr, &mut between.low, &mut between.high], schema, zone),
-            Expr::InList(list) => unify(std::iter::once(&mut *list.expr).chain(&mut list.list).collect(), schema, zone),
-            Expr::Cast(Cast { expr: input, field }) | Expr::TryCast(TryCast { expr: input, field }) => {
-                prepare_cast(input, field.data_type(), schema, zone)
+            }) => self.compare(vec![left, right])?,
+            Expr::Between(between) => self.compare(vec![&mut between.expr, &mut between.low, &mut between.high])?,
+            Expr::InList(list) => self.compare([&mut *list.expr].into_iter().chain(&mut list.list).collect())?,
+            Expr::Case(case) => {
+                let (tests, results): (Vec<_>, Vec<_>) =
+                    case.when_then_expr.iter_mut().map(|(a, b)| (&mut **a, &mut **b)).unzip();
+                self.compare(tests.into_iter().chain(case.expr.as_deref_mut()).collect())?;
+                self.widen(&mut results.into_iter().chain(case.else_expr.as_deref_mut()).collect_vec())?;
             }
-            _ => false,
-        };
-        Ok(Transformed::new_transformed(expr, changed))
-    }
-}
-
-/// Prepares values that are compared with each other. A value whose type is unclear is left for DataFusion to report.
-fn unify(mut values: Vec<&mut Expr>, schema: &DFSchema, zone: &str) -> bool {
-    let Ok(types) = values.iter().map(|value| value.get_type(schema)).collect::<Result<Vec<_>>>() else { return false };
-    if types.iter().all(|data_type| *data_type == types[0]) {
-        return false;
-    }
-    if types.iter().any(DataType::is_numeric) {
-        // Cast to the column's type, '1.5' would be an error or be rounded.
-        return values.iter_mut().fold(false, |changed, value| read_number(value) | changed);
-    }
-    let stamps = types.iter().filter_map(|data_type| match data_type {
-        DataType::Timestamp(unit, tz) => Some((*unit.max(&TimeUnit::Microsecond), tz.clone())),
-        _ => None,
-    });
-    let Some((unit, tz)) = stamps.reduce(|a, b| (a.0.max(b.0), a.1.or(b.1))) else { return false };
-    let common = DataType::Timestamp(unit, tz);
-    for (value, data_type) in values.into_iter().zip(&types) {
-        if *data_type != common && (data_type.is_temporal() || data_type.is_string()) {
-            prepare_cast(value, &common, schema, zone);
-            *value = cast(std::mem::take(value), common.clone());
+            Expr::InSubquery(InSubquery { expr, subquery, .. })
+            | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+                widen_columns(&mut subquery.subquery, &[expr.get_type(self.schema)?.is_floating()])?;
+                self.widen(&mut [
+                    expr,
+                    &mut lit(ScalarValue::try_from(subquery.subquery.schema().field(0).data_type())?),
+                ])?;
+            }
+            // In nanoseconds it would pull whatever it meets into a range that ends in the year 2262.
+            Expr::ScalarFunction(call) if call.name() == "now" => {
+                return Ok(cast(expr, DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.into()))));
+            }
+            Expr::ScalarFunction(call) if MIXING.contains(&call.name()) => {
+                self.widen(&mut call.args.iter_mut().collect_vec())?;
+            }
+            Expr::AggregateFunction(call) => call.params.args.iter_mut().for_each(unalias),
+            Expr::WindowFunction(call) => call.params.args.iter_mut().for_each(unalias),
+            Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+                self.before_cast(expr, field.data_type())?
+            }
+            _ => {}
         }
+        Ok(expr)
     }
-    true
-}
 
-/// Does the part of a cast that Arrow does differently: it cuts fractions off, and it drops a time zone as if it were UTC.
-fn prepare_cast(input: &mut Expr, to: &DataType, schema: &DFSchema, zone: &str) -> bool {
-    use DataType::*;
-    let Ok(from) = input.get_type(schema) else { return false };
-    let value = std::mem::take(input);
-    let (value, changed) = match (&from, to) {
-        (Decimal128(_, 1..) | Decimal256(_, 1..) | Float32 | Float64, _) if to.is_integer() => {
-            (round().call(vec![value]), true)
+    /// Among floats, decimals become floats. DataFusion would round the floats to 15 places, and fail on large ones.
+    fn widen(&self, values: &mut [&mut Expr]) -> Result<Vec<DataType>> {
+        let types: Vec<_> = values.iter().map(|value| value.get_type(self.schema)).try_collect()?;
+        if types.iter().any(DataType::is_floating) {
+            let decimals = values.iter_mut().zip(&types).filter(|(_, data_type)| data_type.is_decimal());
+            decimals.for_each(|(value, _)| **value = cast(take(*value), DataType::Float64));
         }
-        (Timestamp(_, Some(_)), Timestamp(_, None)) | (Timestamp(_, None) | Date32, Timestamp(_, Some(_)))
-            if !is_utc(zone) =>
+        Ok(types)
+    }
+
+    fn compare(&self, mut values: Vec<&mut Expr>) -> Result<()> {
+        if values.iter().any(|value| value.get_type(self.schema).is_ok_and(|data_type| data_type.is_numeric())) {
+            // Cast to a column's type, '1.005' would be an error or be rounded.
+            values.iter_mut().for_each(|value| read_number(value));
+        }
+        let types = self.widen(&mut values)?;
+        let stamps = types.iter().filter_map(|data_type| match data_type {
+            DataType::Timestamp(unit, tz) => Some((*unit.max(&TimeUnit::Microsecond), tz.clone())),
+            _ => None,
+        });
+        let common = stamps.reduce(|a, b| (a.0.max(b.0), a.1.or(b.1))).filter(|_| !types.iter().all_equal());
+        let Some(common) = common.map(|(unit, tz)| DataType::Timestamp(unit, tz)) else { return Ok(()) };
+        for (value, data_type) in values.into_iter().zip(&types) {
+            if *data_type != common && (data_type.is_temporal() || data_type.is_string()) {
+                self.before_cast(value, &common)?;
+                *value = cast(take(value), common.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Does the part of a cast that Arrow does differently. It cuts fractions off, drops a time zone as if it were UTC,
+    /// fails on the hour at which clocks change, and wants seconds.
+    fn before_cast(&self, value: &mut Expr, to: &DataType) -> Result<()> {
+        use DataType::*;
+        if let (Expr::Literal(ScalarValue::Utf8(Some(text)), _), Timestamp(unit, tz)) = (&*value, to)
+            && let Some((local, offset)) = split_timestamp(text)
         {
-            (convert().call(vec![lit(zone), value]), true)
+            *value = if tz.is_some() && !offset.is_empty() {
+                lit(local + offset)
+            } else {
+                cast(lit(local), Timestamp(*unit, None))
+            };
         }
-        _ => (value, false),
-    };
-    *input = value;
-    changed
+        match (value.get_type(self.schema)?, to) {
+            (Decimal128(_, 1..) | Decimal256(_, 1..) | Float32 | Float64, _) if to.is_integer() => {
+                *value = round().call(vec![take(value)])
+            }
+            (Timestamp(_, Some(_)), Timestamp(_, None)) if !is_utc(self.zone) => {
+                *value = self.convert(take(value), Some(self.zone))
+            }
+            (Timestamp(_, None) | Date32, Timestamp(_, Some(_))) if !is_utc(self.zone) => {
+                *value = self.convert(take(value), None)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Between an instant, which has a zone, and the session's clocks.
+    fn convert(&self, value: Expr, own: Option<&str>) -> Expr {
+        convert()
+            .call(vec![lit(self.zone), cast(value, DataType::Timestamp(TimeUnit::Microsecond, own.map(Arc::from)))])
+    }
 }
 
-/// Lets text that is a number, as a parameter from a command line is, take part in arithmetic.
-#[derive(Debug)]
-pub struct Literals;
+/// The functions whose arguments get one type.
+const MIXING: [&str; 7] = ["coalesce", "nullif", "greatest", "least", "nvl", "nvl2", "make_array"];
 
-impl ExprPlanner for Literals {
-    fn plan_binary_op(&self, mut expr: RawBinaryExpr, _: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
-        use BinaryOperator::*;
-        if matches!(expr.op, Plus | Minus | Multiply | Divide | Modulo) {
-            read_number(&mut expr.left);
-            read_number(&mut expr.right);
-        }
-        Ok(PlannerResult::Original(expr))
+/// Makes the decimal columns of `plan` floats where `floats` says so.
+fn widen_columns(plan: &mut Arc<LogicalPlan>, floats: &[bool]) -> Result<()> {
+    let columns = || {
+        plan.schema()
+            .iter()
+            .zip(floats)
+            .map(|(column, is_float)| (column, *is_float && column.1.data_type().is_decimal()))
+    };
+    if columns().any(|(_, widens)| widens) {
+        let columns = columns().map(|(column @ (qualifier, field), widens)| match widens {
+            true => cast(column.into(), DataType::Float64).alias_qualified(qualifier.cloned(), field.name()),
+            false => column.into(),
+        });
+        *plan = LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(plan))?).into();
     }
+    Ok(())
+}
+
+fn unalias(expr: &mut Expr) {
+    *expr = take(expr).unalias();
+}
+
+/// `2025-03-01 20:00+09` as `2025-03-01 20:00:00` and `+09`.
+fn split_timestamp(text: &str) -> Option<(String, &str)> {
+    let (date, rest) = text.trim().split_once([' ', 'T']).unwrap_or((text.trim(), "00:00"));
+    let (time, offset) =
+        rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != ':' && c != '.').unwrap_or(rest.len()));
+    let is_offset =
+        offset.trim().starts_with(['+', '-']) || ["", "Z", "UTC"].contains(&offset.trim()) || offset.contains('/');
+    let seconds = if time.len() == "20:00".len() { ":00" } else { "" };
+    (date.len() == "2025-03-01".len() && is_offset).then(|| (format!("{date} {time}{seconds}"), offset))
 }
 
 /// Makes a text literal into the number that it would be without its quotes.
-fn read_number(expr: &mut Expr) -> bool {
-    let Expr::Literal(ScalarValue::Utf8(Some(text)), _) = expr else { return false };
+pub fn read_number(expr: &mut Expr) {
+    let Expr::Literal(ScalarValue::Utf8(Some(text)), _) = expr else { return };
     let text = text.trim();
     let decimal = || {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -121,6 +227,7 @@ fn read_number(expr: &mut Expr) -> bool {
             format!("{whole}{fraction}").parse().ok().filter(|_| digits <= 38 && !fraction.starts_with(['-', '+']))?;
         Some(ScalarValue::Decimal128(Some(value), digits as u8, fraction.len() as i8))
     };
-    let number = text.parse::<i64>().ok().map(ScalarValue::from).or_else(decimal);
-    number.map(|number| *expr = lit(number)).is_some()
+    if let Some(number) = text.parse::<i64>().ok().map(ScalarValue::from).or_else(decimal) {
+        *expr = lit(number);
+    }
 }

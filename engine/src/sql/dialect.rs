@@ -30,6 +30,7 @@ impl Dialect for Tukwila {
     supports! {
         allow_extract_custom allow_extract_single_quotes support_map_literal_syntax supports_array_typedef_with_brackets
         supports_bitwise_shift_operators supports_comma_separated_trim supports_dictionary_syntax
+        supports_empty_projections
         supports_filter_during_aggregation supports_from_first_select supports_group_by_expr supports_lambda_functions
         supports_nested_comments supports_notnull_operator supports_numeric_literal_underscores supports_order_by_all
         supports_projection_trailing_commas supports_select_wildcard_exclude supports_select_wildcard_replace

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-use super::tidy::folded;
+use super::syntax::folded;
 use super::{Reference, Select};
 
 impl Select {

@@ -157,17 +157,19 @@ pub fn describe(error: &DataFusionError) -> String {
     let root = error.find_root();
     let message = root.message();
     let message = message.split("\nThis issue was likely caused").next().unwrap_or_default();
-    match root {
-        DataFusionError::NotImplemented(_) => {
-            let dumped =
-                message.strip_prefix("Unsupported ast node ").map(|node| node.trim_start_matches("in sqltorel: "));
-            match dumped.and_then(|node| node.split(|c: char| !c.is_alphanumeric()).next()) {
-                Some(node) => format!("this SQL is not supported: {node}"),
-                None => format!("this SQL is not supported: {message}"),
-            }
-        }
-        _ => message.to_owned(),
+    if let Some((_, rest)) = message.split_once("aggregate function: While expanding wildcard, column \"") {
+        let column = rest.split('"').next().unwrap_or_default();
+        return format!("`{column}` must be in GROUP BY or inside an aggregate function");
     }
+    if !matches!(root, DataFusionError::NotImplemented(_)) {
+        return message.replace(".\nDid you mean", "; did you mean");
+    }
+    let what = match message.strip_prefix("Unsupported ast node ") {
+        Some(node) => node.trim_start_matches("in sqltorel: ").split(|c: char| !c.is_alphanumeric()).next(),
+        None if message.contains("span: Span(") => message.split(':').next(),
+        None => Some(message),
+    };
+    format!("not supported: {}", what.unwrap_or_default())
 }
 
 /// Stars out the credentials and the query string of each URL, byte for byte, so that offsets stay as they are.

@@ -1,30 +1,34 @@
 //! From SQL text to DataFusion's logical plan. No I/O, and no catalog: the caller says what each table name stands for.
 //!
 //! ```text
-//! text ─► statement ─► tidy ─► references ─► spelling ─► plan ─► coerce
-//!         (tokens,     (what    (the tables   (letter     (Data-   (as PostgreSQL
-//!          parameters)  DataFusion that it     case)       Fusion)  converts)
-//!                       lacks)     names)
+//! text ─► statement ─► tidy ─► references ─► spelling ─► plan ─► bags, dependent ─► coerce
+//!           tokens,    syntax   the tables    letter     Data-     plans that        when it is
+//!         parameters   reworded  it names      case      Fusion    DataFusion lacks  optimized
 //! ```
 
+mod bags;
 mod coerce;
 mod constants;
+mod dependent;
 mod dialect;
 mod functions;
 mod hidden;
 mod mistake;
+mod operators;
 mod plan;
 mod references;
 mod script;
 mod sketch;
 mod spelling;
 mod statement;
+mod syntax;
 mod tidy;
-mod using;
+mod tokens;
 mod zone;
 
 use std::collections::HashMap;
 
+pub use coerce::Coerce;
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast;
 pub use functions::functions;
@@ -45,8 +49,9 @@ const MAX_BYTES: usize = 1 << 20;
 /// How deep brackets and subqueries may nest.
 const MAX_NESTING: usize = 64;
 /// How deep a query may be, counting each operator of a chain, each join, and the views and CTEs that it reads.
-/// DataFusion and our own planner recurse that deep, and a debug build must do so on a 2 MiB stack.
 const MAX_DEPTH: usize = 256;
+/// What it takes to plan a query that deep. That is more than a thread has by default.
+pub const STACK: usize = MAX_DEPTH * if cfg!(debug_assertions) { 64 << 10 } else { 16 << 10 };
 
 /// A query, parsed and tidied.
 #[derive(Clone)]
@@ -58,4 +63,10 @@ pub struct Select {
     /// The parameters that are not text, which it calls `$1`, `$2` and so on.
     values: Vec<ScalarValue>,
     notes: tidy::Notes,
+}
+
+/// `name`, or else the first of `name:1`, `name:2` and so on that is free.
+pub fn first_free(name: &str, mut is_free: impl FnMut(&str) -> bool) -> String {
+    let numbered = (1..).map(|n| format!("{name}:{n}"));
+    std::iter::once(name.to_owned()).chain(numbered).find(|name| is_free(name)).unwrap_or_default()
 }

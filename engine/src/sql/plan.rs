@@ -7,21 +7,23 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUnit};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DFSchema, Result, TableReference, plan_datafusion_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, ParamValues, Result, ScalarValue, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, Projection, ScalarUDF, TableSource, WindowUDF,
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, Projection, ScalarUDF, TableSource, WindowUDF, lit,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 
+use super::operators::Operators;
 use super::spelling::Spelling;
-use super::{Reference, Select, SqlError, coerce};
+use super::{Reference, Select, SqlError, bags, dependent, first_free};
 
 /// A plan, and the names of its columns as the user knows them. These may repeat, unlike the plan's own.
 pub struct Planned {
@@ -39,11 +41,7 @@ impl Planned {
 /// The names, with a repeated one as `name:1`.
 pub fn unique<'n>(names: impl Iterator<Item = &'n String>) -> Vec<String> {
     let mut seen = HashSet::new();
-    let unique = |name: &String| {
-        let numbered = (1..).map(|n| format!("{name}:{n}"));
-        std::iter::once(name.clone()).chain(numbered).find(|name| seen.insert(name.clone())).unwrap_or_default()
-    };
-    names.map(unique).collect()
+    names.map(|name| first_free(name, |name| seen.insert(name.to_owned()))).collect()
 }
 
 impl Select {
@@ -53,7 +51,7 @@ impl Select {
         let mut query = self.query.clone();
         spelling.respell(&mut query)?;
         let plan = || {
-            let mut context = Context::new(session);
+            let mut context = Context::new(session, &self.values);
             for (reference, table) in tables {
                 let names = table.schema().fields().iter().map(|field| spelling.offered(field.name())).collect();
                 context.tables.insert(reference.key.clone(), Arc::new(Inlined(rename((*table).clone(), names)?)));
@@ -63,7 +61,7 @@ impl Select {
             let plan =
                 SqlToRel::new(&context).sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope)?;
             let plan = if self.values.is_empty() { plan } else { plan.with_param_values(self.values.clone())? };
-            coerce::coerce(plan, session)
+            dependent::decorrelate(plan.transform_up_with_subqueries(bags::count_duplicates)?.data)
         };
         let plan = plan().map_err(|error| self.text.planning(&error, &|column| spelling.shown(column)))?;
         Ok(Planned { names: plan.schema().columns().iter().map(|column| spelling.shown(column)).collect(), plan })
@@ -94,14 +92,15 @@ impl TableSource for Inlined {
 
 struct Context<'s> {
     session: &'s SessionState,
+    values: &'s [ScalarValue],
     tables: HashMap<TableReference, Arc<dyn TableSource>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
 }
 
 impl<'s> Context<'s> {
-    fn new(session: &'s SessionState) -> Self {
-        let planners = [&[Arc::new(coerce::Literals) as _], session.expr_planners()].concat();
-        Self { session, tables: HashMap::new(), planners }
+    fn new(session: &'s SessionState, values: &'s [ScalarValue]) -> Self {
+        let planners = [&[Arc::new(Operators) as _], session.expr_planners()].concat();
+        Self { session, values, tables: HashMap::new(), planners }
     }
 }
 
@@ -111,13 +110,21 @@ impl ContextProvider for Context<'_> {
     }
 
     fn get_table_function_source(&self, name: &str, arguments: Vec<Expr>) -> Result<Arc<dyn TableSource>> {
+        let name = name.split('#').next().unwrap_or(name);
         let function = self.session.table_functions().get(name);
         let function = function.ok_or_else(|| plan_datafusion_err!("there is no table function `{name}`"))?;
         let context = SimplifyContext::builder()
             .with_config_options(Arc::clone(self.session.config_options()))
             .with_query_execution_start_time(self.session.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        let constant = |argument| simplifier.simplify(simplifier.coerce(argument, &DFSchema::empty())?);
+        let bind = |expr: Expr| {
+            let Expr::Placeholder(placeholder) = &expr else { return Ok(Transformed::no(expr)) };
+            let value = ParamValues::from(self.values.to_vec()).get_placeholders_with_values(&placeholder.id)?;
+            Ok(Transformed::yes(lit(value.value)))
+        };
+        let constant = |argument: Expr| {
+            simplifier.simplify(simplifier.coerce(argument.transform(bind)?.data, &DFSchema::empty())?)
+        };
         let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
         function
             .create_table_provider_with_args(TableFunctionArgs::new(&arguments, self.session))

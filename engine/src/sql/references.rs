@@ -1,15 +1,17 @@
 //! The tables that a query names, and how large it is once its CTEs and views are written out at each use.
 
 use std::collections::HashMap;
+use std::mem::replace;
 use std::ops::ControlFlow;
 
 use datafusion::common::TableReference;
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::{self, Expr, Ident, Query, TableFactor, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, Query, TableFactor, VisitMut, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::Span;
 use tukwila_wrappers::catalog::Format;
 
-use super::tidy::{folded, too_deep};
+use super::syntax::folded;
+use super::tidy::{File, too_deep};
 use super::{MAX_DEPTH, Select, SqlError, Text};
 
 /// One mention of a table.
@@ -54,6 +56,8 @@ const MAX_SIZE: usize = 1_000_000;
 const RELATION: usize = 50;
 /// The nodes that one SELECT usually stacks in a plan.
 const SELECT_DEPTH: usize = 3;
+/// How many ANDs and ORs count as a level. However they are bracketed, DataFusion makes one chain of them.
+const CONDITIONS: usize = 8;
 
 impl Select {
     /// Calls `resolve` at each mention of a table, which answers with the extent of a view.
@@ -64,7 +68,18 @@ impl Select {
         let mut failure = None;
         let resolve = &mut |reference| resolve(reference).map_err(|error| failure = Some(error)).ok();
         let (text, files) = (&self.text, &self.notes.files);
-        let mut walker = Walker { text, files, resolve, scopes: vec![], size: 0, depth: 0, whole: Extent::default() };
+        let mut walker = Walker {
+            text,
+            files,
+            resolve,
+            scopes: vec![],
+            selects: vec![],
+            size: 0,
+            depth: 0,
+            deepest: 0,
+            doublings: 0,
+            whole: Extent::default(),
+        };
         let (outcome, whole) = (self.query.visit(&mut walker), walker.whole);
         failure.or(outcome.break_value().flatten().map(E::from)).map_or(Ok(whole), Err)
     }
@@ -72,11 +87,17 @@ impl Select {
 
 struct Walker<'w> {
     text: &'w Text,
-    files: &'w HashMap<String, (String, Option<Format>)>,
+    files: &'w HashMap<String, File>,
     resolve: &'w mut dyn FnMut(Reference) -> Option<Extent>,
     scopes: Vec<Scope>,
     size: usize,
     depth: usize,
+    /// The greatest depth within the innermost open query or SELECT.
+    deepest: usize,
+    /// For each open SELECT, its conditions so far, and `deepest` at its start.
+    selects: Vec<(usize, usize)>,
+    /// How many subqueries within expressions are open. DataFusion's checks double their work with each.
+    doublings: u32,
     whole: Extent,
 }
 
@@ -88,6 +109,7 @@ struct Scope {
     finished: Vec<Extent>,
     /// The size and the depth at its start.
     start: Extent,
+    /// That of the walker at its start.
     deepest: usize,
 }
 
@@ -97,13 +119,14 @@ type Flow = ControlFlow<Option<SqlError>>;
 impl Walker<'_> {
     /// Counts something that lies below the current depth.
     fn add(&mut self, extent: Extent) -> Flow {
-        self.size += extent.size;
+        self.size += extent.size << self.doublings;
         let depth = self.depth + extent.depth;
-        self.scopes.last_mut().into_iter().for_each(|scope| scope.deepest = scope.deepest.max(depth));
+        self.deepest = self.deepest.max(depth);
         if depth > MAX_DEPTH {
             Flow::Break(Some(too_deep(self.text)))
         } else if self.size > MAX_SIZE {
-            let message = "the query is too large, once its CTEs and views are written out at each use";
+            let message =
+                "the query is too large, once its CTEs, views and nested subqueries are written out at each use";
             Flow::Break(Some(self.text.mistake(Span::empty(), message)))
         } else {
             Flow::Continue(())
@@ -124,6 +147,10 @@ fn height(select: &ast::Select) -> usize {
     SELECT_DEPTH + select.from.iter().map(|tables| 1 + tables.joins.len()).sum::<usize>()
 }
 
+fn is_subquery(expr: &Expr) -> bool {
+    matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
+}
+
 impl VisitorMut for Walker<'_> {
     type Break = Option<SqlError>;
 
@@ -131,29 +158,49 @@ impl VisitorMut for Walker<'_> {
         let ctes = query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| folded(&cte.alias.name)).collect();
         let recursive = query.with.as_ref().is_some_and(|with| with.recursive);
         let start = Extent { size: self.size, depth: self.depth };
-        self.scopes.push(Scope { ctes, recursive, finished: vec![], start, deepest: self.depth });
+        self.scopes.push(Scope {
+            ctes,
+            recursive,
+            finished: vec![],
+            start,
+            deepest: replace(&mut self.deepest, self.depth),
+        });
         Flow::Continue(())
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> Flow {
         let Scope { start, deepest, .. } = self.scopes.pop().expect("each query has a scope");
-        self.whole = Extent { size: self.size - start.size, depth: deepest - start.depth };
+        self.whole = Extent { size: self.size - start.size, depth: replace(&mut self.deepest, deepest) - start.depth };
         self.scopes.last_mut().into_iter().for_each(|outer| outer.finished.push(self.whole));
         self.add(Extent { size: 0, ..self.whole })
     }
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> Flow {
+        self.selects.push((0, replace(&mut self.deepest, self.depth)));
         self.depth += height(select);
         self.add(Extent { size: RELATION, depth: 0 })
     }
 
     fn post_visit_select(&mut self, select: &mut ast::Select) -> Flow {
         self.depth -= height(select);
-        Flow::Continue(())
+        let (conditions, before) = self.selects.pop().expect("each SELECT has an entry");
+        let depth = replace(&mut self.deepest, before) - self.depth + conditions / CONDITIONS;
+        self.add(Extent { size: 0, depth })
     }
 
-    fn pre_visit_expr(&mut self, _: &mut Expr) -> Flow {
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        if let (Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. }, Some(select)) =
+            (&expr, self.selects.last_mut())
+        {
+            select.0 += 1;
+        }
+        self.doublings += u32::from(is_subquery(expr));
         self.add(Extent { size: 1, depth: 0 })
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> Flow {
+        self.doublings -= u32::from(is_subquery(expr));
+        Flow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Flow {

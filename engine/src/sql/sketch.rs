@@ -8,7 +8,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, ident, lit};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, UnaryOperator, Value, Visit, Visitor};
 
 use super::Select;
-use super::tidy::folded;
+use super::syntax::folded;
 
 impl Select {
     /// Each WHERE. A part of it that is not a comparison of a constant with a column that `counts` is taken as true.

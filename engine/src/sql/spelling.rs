@@ -12,7 +12,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Expr, Ident, ObjectNamePart, VisitMut, VisitorMut};
 use itertools::Itertools;
 
-use super::{Reference, Result, Select, SqlError, using};
+use super::syntax::column_name;
+use super::tidy::using;
+use super::{Reference, Result, Select, SqlError};
 
 pub struct Spelling<'s> {
     select: &'s Select,
@@ -52,7 +54,7 @@ impl<'s> Spelling<'s> {
         let qualifier = column.relation.as_ref().map(|relation| relation.table());
         let own =
             self.tables.iter().filter(|(reference, _)| Some(&*reference.qualifier) == qualifier).find_map(spelled);
-        let alias = || self.select.notes.aliases.get(&column.name).map(|alias| &alias.value);
+        let alias = || self.select.notes.aliases.get(&column.name);
         own.or_else(alias).or_else(|| self.tables.iter().find_map(spelled)).unwrap_or(&column.name).clone()
     }
 
@@ -95,6 +97,6 @@ impl VisitorMut for Spelling<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {
-        super::tidy::column_name(expr).map_or(ControlFlow::Continue(()), |name| self.respell_name(name))
+        column_name(expr).map_or(ControlFlow::Continue(()), |name| self.respell_name(name))
     }
 }

@@ -8,7 +8,8 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenize
 use tukwila_wrappers::catalog::Format;
 
 use super::dialect::Tukwila;
-use super::{MAX_BYTES, MAX_NESTING, Parameters, Result, Select, SqlError, Text, script, tidy};
+use super::tokens::{bind, demote_keywords, parameter, select_all};
+use super::{MAX_BYTES, MAX_NESTING, Parameters, Result, STACK, Select, SqlError, Text, script, tidy};
 
 pub enum Statement {
     Select(Select),
@@ -80,6 +81,8 @@ impl Statement {
         let tokens = Tokenizer::new(&dialect, &text.sql).tokenize_with_location();
         let mut tokens = tokens.map_err(|error| text.syntax(error.into(), Span::empty()))?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        demote_keywords(&mut tokens);
+        let mut tokens = select_all(tokens);
         let values = bind(&mut tokens, parameters, &text)?;
         let quoted = tokens.iter().filter_map(|token| match &token.token {
             Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
@@ -88,7 +91,7 @@ impl Statement {
         let quoted = quoted.collect();
 
         // The parser loops over a chain such as `1 + 1 + …`, but dropping its tree recurses, with about 200 bytes a link.
-        let stack = (128 << 10) + 256 * tokens.len();
+        let stack = STACK + 256 * tokens.len();
         let parser = Parser::new(&dialect).with_recursion_limit(2 * MAX_NESTING).with_tokens_with_locations(tokens);
         let mut reader = Reader { parser, text: &text, parameters, quoted, values };
         stacker::maybe_grow(stack, stack, || reader.whole()).map_err(|problem| match problem {
@@ -112,30 +115,6 @@ fn rule_in(sql: &str) -> Option<&str> {
     let mut words = script::words(sql);
     let ((_, create), (start, rule)) = (words.next()?, words.next()?);
     (create.eq_ignore_ascii_case("create") && rule.eq_ignore_ascii_case("rule")).then(|| &sql[start..])
-}
-
-/// Makes each text parameter a string token, which no value can break out of, and numbers the others.
-fn bind(tokens: &mut [TokenWithSpan], parameters: &Parameters, text: &Text) -> Result<Vec<ScalarValue>> {
-    let mut values = vec![];
-    for TokenWithSpan { token, span } in tokens {
-        let Token::Placeholder(name) = token else { continue };
-        let value = parameter(name.strip_prefix('$').unwrap_or(name), parameters, text, *span)?;
-        *token = match value.try_as_str() {
-            Some(Some(text)) => Token::SingleQuotedString(text.into()),
-            _ => {
-                values.push(value.clone());
-                Token::Placeholder(format!("${}", values.len()))
-            }
-        };
-    }
-    Ok(values)
-}
-
-fn parameter<'p>(name: &str, parameters: &'p Parameters, text: &Text, span: Span) -> Result<&'p ScalarValue> {
-    parameters.get(name).ok_or_else(|| {
-        let mistake = text.mistake(span, format!("the parameter ${name} has no value")).missing();
-        mistake.offering(name, parameters.keys().map(String::as_str))
-    })
 }
 
 struct Reader<'a> {
@@ -183,11 +162,9 @@ impl Reader<'_> {
             "show" if self.take("tables") => Ok(Statement::ShowTables),
             "show" if self.take("all") => Ok(Statement::Show(None)),
             "show" => Ok(Statement::Show(Some(self.setting()?))),
+            // Whatever is wrong with it, it may hold a password, so none of it is quoted.
             "attach" => {
-                self.take("database");
-                let url = self.value()?;
-                self.parser.expect_keyword_is(Keyword::AS)?;
-                Ok(Statement::Attach { url, name: self.name()? })
+                self.attach().ok_or_else(|| self.text.mistake(Span::empty(), "write ATTACH 'URL' AS name").into())
             }
             "detach" => self.drop(Object::Source),
             "create" => self.create(),
@@ -207,6 +184,14 @@ impl Reader<'_> {
                 Err(mistake.help(format!("they start with one of: {known}")).offering(word, known.split(' ')).into())
             }
         }
+    }
+
+    fn attach(&mut self) -> Option<Statement> {
+        self.take("database");
+        let url = self.value().ok().filter(|url| !url.contains("password=") || url.contains("://"))?;
+        let name = self.take("as").then(|| self.name().ok())??;
+        matches!(self.parser.peek_token_ref().token, Token::EOF | Token::SemiColon)
+            .then_some(Statement::Attach { url, name })
     }
 
     fn explain(&mut self) -> Read<Statement> {
@@ -334,7 +319,7 @@ impl Reader<'_> {
         while self.parser.peek_token_ref().token == Token::Period {
             tokens.extend([self.parser.next_token(), self.parser.next_token()]);
         }
-        let query = Parser::new(&Tukwila::for_text("")).with_tokens_with_locations(tokens).parse_query()?;
+        let query = Parser::new(&Tukwila::for_text("")).with_tokens_with_locations(select_all(tokens)).parse_query()?;
         self.tidied(query)
     }
 

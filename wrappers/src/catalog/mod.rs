@@ -142,7 +142,7 @@ pub fn read_text(path: &Path) -> io::Result<String> {
 /// The one of `known` that `name` is most likely a misspelling of.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // One slip in three letters, as rustc allows. Distances take quadratic time, and no real name is this long.
-    let (name, slips) = (name.to_lowercase(), name.chars().count().max(3) / 3);
+    let (name, slips) = (name.to_lowercase(), (name.chars().count() + 1) / 3);
     let close = known.into_iter().filter(|known| name.len() <= 256 && known.len().abs_diff(name.len()) <= slips);
     let distances = close.map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), known));
     distances.filter(|(distance, _)| *distance <= slips).min().map(|(_, known)| known)

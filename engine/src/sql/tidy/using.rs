@@ -5,14 +5,12 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::*;
 
-use super::tidy::{call, folded, take_expr};
-
-/// The error names what cannot be spelled out.
-type Result<T> = std::result::Result<T, &'static str>;
+use super::Reworded;
+use crate::sql::syntax::{binary, call, folded, table_alias, take_expr};
 
 const UNCLEAR: &str = "RIGHT or FULL JOIN without ON, unless it joins named tables with USING on the same columns,";
 
-pub fn spell_out(query: &mut Query) -> Result<()> {
+pub fn spell_out(query: &mut Query) -> Reworded {
     let is_single = matches!(*query.body, SetExpr::Select(_));
     let mut bodies = vec![&mut *query.body];
     while let Some(body) = bodies.pop() {
@@ -70,7 +68,7 @@ fn is_affected(tables: &mut TableWithJoins) -> bool {
         })
 }
 
-fn rewrite(select: &mut Select, order_by: Option<&mut OrderBy>) -> Result<()> {
+fn rewrite(select: &mut Select, order_by: Option<&mut OrderBy>) -> Reworded {
     let [from] = &mut select.from[..] else { return Err(UNCLEAR) };
     let first = name(&mut from.relation, 0)?;
     let mut merged = Merged { columns: vec![], nesting: 0 };
@@ -108,9 +106,6 @@ fn rewrite(select: &mut Select, order_by: Option<&mut OrderBy>) -> Result<()> {
         tables.push((table, shared));
     }
 
-    if select.flavor == SelectFlavor::FromFirstNoSelect {
-        (select.flavor, select.projection) = (SelectFlavor::Standard, vec![SelectItem::Wildcard(Default::default())]);
-    }
     let mut aliases = vec![];
     for item in std::mem::take(&mut select.projection) {
         match item {
@@ -146,14 +141,14 @@ fn rewrite(select: &mut Select, order_by: Option<&mut OrderBy>) -> Result<()> {
 }
 
 /// What qualifies the columns of a table. A subquery without a name is given one.
-fn name(factor: &mut TableFactor, position: usize) -> Result<Vec<Ident>> {
+fn name(factor: &mut TableFactor, position: usize) -> Reworded<Vec<Ident>> {
     match factor {
         TableFactor::Table { name, alias: None, args: None, .. } if !name.to_string().starts_with('\'') => {
             Ok(name.0.iter().filter_map(|part| part.as_ident().cloned()).collect())
         }
         TableFactor::Table { alias, .. } | TableFactor::Derived { alias, .. } => {
             let name = Ident::new(format!("table{}", position + 1));
-            Ok(vec![alias.get_or_insert(TableAlias { explicit: true, name, columns: vec![], at: None }).name.clone()])
+            Ok(vec![alias.get_or_insert(table_alias(name)).name.clone()])
         }
         _ => Err(UNCLEAR),
     }
@@ -163,10 +158,6 @@ fn all_but(table: &[Ident], columns: &[ObjectName]) -> SelectItem {
     let opt_exclude = (!columns.is_empty()).then(|| ExcludeSelectItem::Multiple(columns.to_vec()));
     let table = SelectItemQualifiedWildcardKind::ObjectName(table.to_vec().into());
     SelectItem::QualifiedWildcard(table, WildcardAdditionalOptions { opt_exclude, ..Default::default() })
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: left.into(), op, right: right.into() }
 }
 
 /// The value of each shared column. As a visitor, it puts that in place of the bare name outside of subqueries.

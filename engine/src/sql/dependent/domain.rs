@@ -1,0 +1,224 @@
+//! The values that a subquery depends on, and the subquery computed for all of them at once.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result, not_impl_err};
+use datafusion::functions::expr_fn::coalesce;
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{
+    Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder as Builder,
+    SkipType, Subquery, ident, lit,
+};
+use itertools::Itertools;
+
+use super::Names;
+use super::plain::is_correlated;
+
+pub struct Domain {
+    /// Each outer column, and what it is called here.
+    names: Vec<(Column, String)>,
+    /// Their distinct values.
+    values: LogicalPlan,
+}
+
+impl Domain {
+    pub(super) fn new(outer: &LogicalPlan, subquery: &Subquery, names: &mut Names) -> Result<Self> {
+        let columns = subquery.outer_ref_columns.iter().filter_map(|expr| match expr {
+            Expr::OuterReferenceColumn(_, column) => Some(column.clone()),
+            _ => None,
+        });
+        let names = columns.unique().map(|column| (column, names.next("domain"))).collect_vec();
+        let values = names.iter().map(|(column, name)| Expr::Column(column.clone()).alias(name));
+        Ok(Self { values: Builder::from(outer.clone()).project(values)?.distinct()?.build()?, names })
+    }
+
+    /// Its columns in a plan that it has been spread over.
+    pub fn columns(&self, plan: &LogicalPlan) -> Result<Vec<Expr>> {
+        self.names
+            .iter()
+            .map(|(_, name)| Ok(plan.schema().qualified_field_with_unqualified_name(name)?.into()))
+            .collect()
+    }
+
+    /// What joins the outer rows with such a plan.
+    pub fn keys(&self, plan: &LogicalPlan) -> Result<Vec<(Expr, Expr)>> {
+        Ok(self.names.iter().map(|(outer, _)| Expr::Column(outer.clone())).zip(self.columns(plan)?).collect())
+    }
+
+    /// The rows of `plan` for each value of the domain, with that value in further columns.
+    pub(super) fn spread(&self, plan: &LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
+        match plan {
+            _ if self.names.is_empty() => Ok(plan.clone()),
+            _ if !is_correlated(plan) => Builder::from(plan.clone()).cross_join(self.values.clone())?.build(),
+            LogicalPlan::Sort(sort) => self.spread(&sort.input, names),
+            LogicalPlan::Limit(limit) => self.limit(limit, names),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, names),
+            LogicalPlan::Join(join) => self.join(join, names),
+            LogicalPlan::Union(union) => {
+                let mut inputs = vec![];
+                for input in &union.inputs {
+                    let rows = self.spread(input, names)?;
+                    let ordered = [columns(input), self.columns(&rows)?].concat();
+                    inputs.push(Builder::from(rows).project(ordered)?.build()?);
+                }
+                let first = Builder::from(inputs.remove(0));
+                inputs.into_iter().try_fold(first, Builder::union)?.build()
+            }
+            LogicalPlan::Projection(projection) => {
+                let rows = self.spread(&projection.input, names)?;
+                let own = self.columns(&rows)?;
+                let exprs = self.bind(plan.clone(), &own)?.expressions();
+                Builder::from(rows).project([exprs, own].concat())?.build()
+            }
+            LogicalPlan::Filter(_)
+            | LogicalPlan::Window(_)
+            | LogicalPlan::Unnest(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Distinct(Distinct::All(_)) => {
+                let input = self.spread(plan.inputs()[0], names)?;
+                let own = self.columns(&input)?;
+                self.bind(plan.clone(), &own)?
+                    .map_children(|_| Ok(Transformed::yes(input.clone())))?
+                    .data
+                    .recompute_schema()
+            }
+            _ => not_impl_err!("a subquery that reads the outer query in or below {}", plan.display()),
+        }
+    }
+
+    /// Makes the expressions of one node read `own` in place of the outer columns, and its windows start afresh for each value.
+    fn bind(&self, node: LogicalPlan, own: &[Expr]) -> Result<LogicalPlan> {
+        let preserver = NamePreserver::new(&node);
+        let bound = node.map_expressions(|expr| {
+            let name = preserver.save(&expr);
+            Ok(self.bind_expr(expr, own)?.update_data(|expr| name.restore(expr)))
+        });
+        Ok(bound?.data)
+    }
+
+    fn bind_expr(&self, expr: Expr, own: &[Expr]) -> Result<Transformed<Expr>> {
+        expr.transform_up(|mut expr| {
+            if let Expr::WindowFunction(call) = &mut expr {
+                call.params.partition_by.extend_from_slice(own);
+                return Ok(Transformed::yes(expr));
+            }
+            let is_it = |(outer, _): &(Column, String)| matches!(&expr, Expr::OuterReferenceColumn(_, column) if column == outer);
+            Ok(self.names.iter().position(is_it).map_or(Transformed::no(expr), |n| Transformed::yes(own[n].clone())))
+        })
+    }
+
+    /// Numbers the rows of each value, in the order of the sort beneath, if there is one.
+    fn limit(&self, limit: &Limit, names: &mut Names) -> Result<LogicalPlan> {
+        let (SkipType::Literal(skip), FetchType::Literal(fetch)) = (limit.get_skip_type()?, limit.get_fetch_type()?)
+        else {
+            return not_impl_err!("a LIMIT or OFFSET that is not a plain number, in a correlated subquery");
+        };
+        let (input, order) = match &*limit.input {
+            LogicalPlan::Sort(sort) => (&sort.input, &sort.expr[..]),
+            LogicalPlan::Projection(projection) if is_sorted(&projection.input) => {
+                let limit = LogicalPlan::Limit(Limit { input: Arc::clone(&projection.input), ..limit.clone() });
+                return self.spread(&Builder::from(limit).project(projection.expr.clone())?.build()?, names);
+            }
+            input if is_sorted(input) => return not_impl_err!("a LIMIT outside the subquery that has its ORDER BY"),
+            _ => (&limit.input, &[][..]),
+        };
+        let rows = self.spread(input, names)?;
+        let (own, kept, place) = (self.columns(&rows)?, columns(&rows), names.next("place"));
+        let order = order
+            .iter()
+            .map(|key| Ok(key.with_expr(self.bind_expr(key.expr.clone(), &own)?.data)))
+            .collect::<Result<Vec<_>>>()?;
+        let number = row_number().partition_by(own);
+        let number = if order.is_empty() { number } else { number.order_by(order) };
+        let numbered = Builder::from(rows).window([number.build()?.alias(&place)])?;
+        let last = fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
+        numbered.filter(ident(&place).gt(lit(skip as u64)).and(ident(&place).lt_eq(lit(last))))?.project(kept)?.build()
+    }
+
+    fn aggregate(&self, aggregate: &Aggregate, names: &mut Names) -> Result<LogicalPlan> {
+        let rows = self.spread(&aggregate.input, names)?;
+        let own = self.columns(&rows)?;
+        let LogicalPlan::Aggregate(Aggregate { group_expr, aggr_expr, .. }) =
+            self.bind(LogicalPlan::Aggregate(aggregate.clone()), &own)?
+        else {
+            unreachable!("binding keeps the kind of a node")
+        };
+        if let [Expr::GroupingSet(_)] = group_expr[..] {
+            return not_impl_err!("grouping sets in a correlated subquery");
+        }
+        if !group_expr.is_empty() {
+            return Builder::from(rows).aggregate([group_expr, own].concat(), aggr_expr)?.build();
+        }
+        // With no GROUP BY there is a row also for a value that has none, and in it counts are zero.
+        let groups = own.into_iter().map(|column| column.alias(names.next("group"))).collect_vec();
+        let totals = Builder::from(rows).aggregate(groups, aggr_expr.clone())?.build()?;
+        let (own, mut results) = (self.columns(&self.values)?, columns(&totals));
+        let keys = own.iter().cloned().zip(results.drain(..own.len())).collect();
+        let results = results.into_iter().zip(aggr_expr).map(|(result, call)| match call.unalias_nested().data {
+            Expr::AggregateFunction(call) if ["count", "regr_count", "approx_distinct"].contains(&call.func.name()) => {
+                let name = result.qualified_name().1;
+                coalesce(vec![result, lit(0u8)]).alias(name)
+            }
+            _ => result,
+        });
+        Builder::from(join(self.values.clone(), totals, JoinType::Left, keys, None)?)
+            .project(results.chain(own))?
+            .build()
+    }
+
+    /// The domain goes into one side, which must be one whose rows the join keeps or drops each on its own.
+    fn join(&self, join: &Join, names: &mut Names) -> Result<LogicalPlan> {
+        use JoinType::*;
+        let mut join = join.clone();
+        let side = match (is_correlated(&join.left), is_correlated(&join.right), join.join_type) {
+            (_, false, Inner | Left | LeftSemi | LeftAnti) => &mut join.left,
+            (false, _, Inner | Right) => &mut join.right,
+            _ => {
+                return not_impl_err!(
+                    "a subquery that reads the outer query on both sides of a join, or on its optional side"
+                );
+            }
+        };
+        *side = Arc::new(self.spread(side, names)?);
+        let own = self.columns(side)?;
+        self.bind(LogicalPlan::Join(join), &own)?.recompute_schema()
+    }
+}
+
+fn is_sorted(plan: &LogicalPlan) -> bool {
+    match plan {
+        LogicalPlan::Sort(_) => true,
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
+            is_sorted(plan.inputs()[0])
+        }
+        _ => false,
+    }
+}
+
+pub fn columns(plan: &LogicalPlan) -> Vec<Expr> {
+    plan.schema().iter().map(Expr::from).collect()
+}
+
+/// A join in which NULL keys are equal, as the values of a domain are.
+pub fn join(
+    left: LogicalPlan,
+    right: LogicalPlan,
+    kind: JoinType,
+    keys: Vec<(Expr, Expr)>,
+    condition: Option<Expr>,
+) -> Result<LogicalPlan> {
+    let condition = condition.or(keys.is_empty().then(|| lit(true)));
+    Join::try_new(
+        left.into(),
+        right.into(),
+        keys,
+        condition,
+        kind,
+        JoinConstraint::On,
+        NullEquality::NullEqualsNull,
+        false,
+    )
+    .map(LogicalPlan::Join)
+}

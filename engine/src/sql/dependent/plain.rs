@@ -1,0 +1,82 @@
+//! Which subqueries DataFusion turns into joins itself, and rightly. Its joins are the cheaper ones.
+
+use datafusion::common::{DFSchema, JoinType};
+use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator, Subquery};
+
+/// The kind of node that holds a subquery.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Filter,
+    Projection,
+    Other,
+}
+
+impl Place {
+    pub fn of(node: &LogicalPlan) -> Self {
+        match node {
+            LogicalPlan::Filter(_) => Self::Filter,
+            LogicalPlan::Projection(_) => Self::Projection,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Whether `expr` is a subquery that is not plain, and can be joined with rows that have the columns `outer`.
+pub fn needs_join(expr: &Expr, place: Place, outer: &DFSchema) -> bool {
+    let (subquery, is_plain) = match expr {
+        Expr::ScalarSubquery(subquery) => (
+            subquery,
+            !is_correlated(&subquery.subquery) || place != Place::Other && is_plain_total(&subquery.subquery),
+        ),
+        Expr::Exists(Exists { subquery, .. }) | Expr::InSubquery(InSubquery { subquery, .. }) => {
+            (subquery, place == Place::Filter && pulls_up(&subquery.subquery, false))
+        }
+        _ => return false,
+    };
+    !is_plain && depends_only_on(subquery, outer)
+}
+
+pub fn depends_only_on(subquery: &Subquery, outer: &DFSchema) -> bool {
+    let is_there = |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(_, column) if outer.has_column(column));
+    subquery.outer_ref_columns.iter().all(is_there)
+}
+
+pub fn is_correlated(plan: &LogicalPlan) -> bool {
+    !plan.all_out_ref_exprs().is_empty()
+}
+
+/// Aggregates with no GROUP BY, over rows that are correlated by equalities.
+fn is_plain_total(plan: &LogicalPlan) -> bool {
+    !plan.contains_outer_reference()
+        && match plan {
+            LogicalPlan::Projection(projection) => is_plain_total(&projection.input),
+            LogicalPlan::Aggregate(total) => total.group_expr.is_empty() && pulls_up(&total.input, true),
+            _ => false,
+        }
+}
+
+/// Whether every correlated condition can be moved to the top of `plan` without changing its meaning.
+fn pulls_up(plan: &LogicalPlan, is_aggregated: bool) -> bool {
+    let below = |is_aggregated| plan.inputs().into_iter().all(|input| pulls_up(input, is_aggregated));
+    match plan {
+        _ if !is_correlated(plan) => true,
+        LogicalPlan::Filter(filter) => {
+            let mut correlated = split_conjunction(&filter.predicate).into_iter().filter(|part| part.contains_outer());
+            (!is_aggregated || correlated.all(is_equality)) && below(is_aggregated)
+        }
+        _ if plan.contains_outer_reference() => false,
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => below(is_aggregated),
+        LogicalPlan::Distinct(Distinct::All(_)) => below(true),
+        LogicalPlan::Aggregate(groups) => !matches!(groups.group_expr[..], [] | [Expr::GroupingSet(_)]) && below(true),
+        LogicalPlan::Join(join) => join.join_type == JoinType::Inner && below(is_aggregated),
+        _ => false,
+    }
+}
+
+/// A column of the subquery equals something that is fixed for each outer row.
+fn is_equality(condition: &Expr) -> bool {
+    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = condition else { return false };
+    matches!((&**left, &**right), (Expr::Column(_), fixed) | (fixed, Expr::Column(_)) if !fixed.any_column_refs())
+}
