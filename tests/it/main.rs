@@ -1,12 +1,15 @@
 //! All integration tests, in one binary so that DataFusion is linked once.
 
 mod arithmetic;
+mod bad_input;
 mod cli;
-mod explain;
 mod database;
+mod dialect;
+mod explain;
 mod files;
 mod harness;
 mod http_files;
+mod library;
 mod members;
 mod memory;
 mod partial;
@@ -14,4 +17,5 @@ mod rest;
 mod rules;
 mod s3;
 mod sql;
+mod statements;
 mod text;
