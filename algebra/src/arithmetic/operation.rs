@@ -54,31 +54,70 @@ impl Operation {
     }
 
     pub fn evaluate(&self, left: &ColumnarValue, right: &ColumnarValue) -> Result<ColumnarValue> {
-        apply(left, right, |left, right| match self.operator {
-            Operator::Plus => within_precision(numeric::add(left, right)?),
-            Operator::Minus => within_precision(numeric::sub(left, right)?),
-            Operator::Divide => within_precision(numeric::div(left, right)?),
-            _ => self.small_product(left, right).map_or_else(|| within_precision(numeric::mul(left, right)?), Ok),
+        let kernel = match self.operator {
+            Operator::Plus => numeric::add,
+            Operator::Minus => numeric::sub,
+            Operator::Divide => numeric::div,
+            _ => numeric::mul,
+        };
+        apply(left, right, |left, right| {
+            self.small_decimals(left, right).map_or_else(|| within_precision(kernel(left, right)?), Ok)
         })
     }
 
-    /// Multiplies two columns of decimals whose digits fit in 64 bits, as those of prices and quantities do. That takes
-    /// one instruction a row, and the product cannot reach 39 digits.
-    fn small_product(&self, left: &dyn Datum, right: &dyn Datum) -> Option<ArrayRef> {
-        let ((left, false), (right, false)) = (left.get(), right.get()) else { return None };
-        let (left, right) = (left.as_primitive_opt::<Decimal128Type>()?, right.as_primitive_opt::<Decimal128Type>()?);
-        if !matches!(self.result, DataType::Decimal128(_, scale) if left.scale().checked_add(right.scale()) == Some(scale))
-        {
-            return None;
-        }
+    /// A shortcut for decimals whose digits fit in 64 bits, as those of prices and quantities do. Their sums and
+    /// products take an instruction or two, and cannot reach 39 digits.
+    fn small_decimals(&self, left: &dyn Datum, right: &dyn Datum) -> Option<ArrayRef> {
+        let DataType::Decimal128(_, scale) = self.result else { return None };
+        let (left, right) = (Operand::of(left)?, Operand::of(right)?);
+        let unit =
+            |of: &Operand| Some(i128::from(10i64.checked_pow(scale.checked_sub(of.values.scale())?.try_into().ok()?)?));
+        let results = match self.operator {
+            Operator::Multiply if left.values.scale().checked_add(right.values.scale()) == Some(scale) => {
+                left.combine(&right, |left, right| left * right)
+            }
+            Operator::Plus | Operator::Minus => {
+                let sign = if self.operator == Operator::Plus { 1 } else { -1 };
+                let (left_unit, right_unit) = (unit(&left)?, sign * unit(&right)?);
+                left.combine(&right, |left, right| left * left_unit + right * right_unit)
+            }
+            _ => None,
+        };
+        Some(Arc::new(results?.with_data_type(self.result.clone())))
+    }
+}
+
+/// A column of decimals, or one that is not NULL for all rows.
+struct Operand<'a> {
+    values: &'a Decimal128Array,
+    is_scalar: bool,
+}
+
+impl<'a> Operand<'a> {
+    fn of(datum: &'a dyn Datum) -> Option<Self> {
+        let (values, is_scalar) = datum.get();
+        let values = values.as_primitive_opt::<Decimal128Type>()?;
+        (!is_scalar || values.is_valid(0)).then_some(Self { values, is_scalar })
+    }
+
+    /// `None` if any value does not fit in 64 bits.
+    fn combine(&self, other: &Self, operation: impl Fn(i128, i128) -> i128) -> Option<Decimal128Array> {
         let mut small = true;
-        let products = left.values().iter().zip(right.values()).map(|(&left, &right)| {
+        let mut narrowed = |left: i128, right: i128| {
             let (narrow_left, narrow_right) = (i128::from(left as i64), i128::from(right as i64));
             small &= (narrow_left == left) & (narrow_right == right);
-            narrow_left * narrow_right
-        });
-        let products = Decimal128Array::new(products.collect(), NullBuffer::union(left.nulls(), right.nulls()));
-        small.then(|| Arc::new(products.with_data_type(self.result.clone())) as ArrayRef)
+            operation(narrow_left, narrow_right)
+        };
+        let (left, right) = (self.values.values(), other.values.values());
+        let (results, nulls) = match (self.is_scalar, other.is_scalar) {
+            (true, _) => (right.iter().map(|right| narrowed(left[0], *right)).collect(), other.values.nulls().cloned()),
+            (_, true) => (left.iter().map(|left| narrowed(*left, right[0])).collect(), self.values.nulls().cloned()),
+            _ => (
+                left.iter().zip(right).map(|(left, right)| narrowed(*left, *right)).collect(),
+                NullBuffer::union(self.values.nulls(), other.values.nulls()),
+            ),
+        };
+        small.then(|| Decimal128Array::new(results, nulls))
     }
 }
 
@@ -110,6 +149,41 @@ impl ScalarUDFImpl for Operation {
             [left, right] => self.evaluate(left, right),
             [operand] => self.evaluate(&ScalarValue::new_zero(&self.result)?.into(), operand),
             _ => internal_err!("{} takes one or two operands", self.name()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use datafusion::logical_expr::{binary_expr, lit};
+    use itertools::iproduct;
+
+    use super::*;
+
+    #[test]
+    fn the_shortcut_for_small_decimals_agrees_with_arrow() {
+        let (least, greatest) = (i128::from(i64::MIN), i128::from(i64::MAX));
+        let columns =
+            [[Some(least), Some(greatest), None], [None, Some(-7), Some(least)], [Some(greatest + 1), None, Some(3)]];
+        let operands = iproduct!(columns, [(20, 0), (22, 2), (38, 18), (38, 19)], [false, true]).map(
+            |(values, (digits, scale), is_scalar)| {
+                let array = Decimal128Array::from(values.to_vec()).with_precision_and_scale(digits, scale).unwrap();
+                let first = ScalarValue::try_from_array(&array, 0).unwrap();
+                (lit(first.clone()), if is_scalar { first.into() } else { ColumnarValue::Array(Arc::new(array)) })
+            },
+        );
+        let operands: Vec<_> = operands.collect();
+        let kernels = [
+            (Operator::Plus, numeric::add as fn(&dyn Datum, &dyn Datum) -> _),
+            (Operator::Minus, numeric::sub),
+            (Operator::Multiply, numeric::mul),
+        ];
+        for ((left_type, left), (right_type, right), (operator, kernel)) in iproduct!(&operands, &operands, kernels) {
+            let expr = binary_expr(left_type.clone(), operator, right_type.clone());
+            let ours = Operation::of(&expr, &DFSchema::empty()).unwrap().unwrap().evaluate(left, right);
+            let arrows = apply(left, right, |left, right| within_precision(kernel(left, right)?));
+            let rows = |result: Result<ColumnarValue>| result.and_then(|values| values.into_array(3)).ok();
+            assert_eq!(rows(ours), rows(arrows), "{left:?} {operator} {right:?}");
         }
     }
 }

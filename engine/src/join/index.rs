@@ -4,6 +4,7 @@
 //! memory is an empty index, and so that one comparison ends a walk at the end of a chain or at any row.
 
 use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use datafusion::arrow::buffer::BooleanBuffer;
 use foldhash::fast::RandomState;
@@ -12,8 +13,8 @@ use super::keys::NO_CODE;
 
 pub struct Index {
     heads: Heads,
-    /// For each row, a link to the next of its chain.
-    next: Vec<u32>,
+    /// For each row, a link to the next of its chain. Only [`Index::walk_open`] changes one.
+    next: Vec<AtomicU32>,
     unique: bool,
 }
 
@@ -49,20 +50,18 @@ impl Index {
         let first = self.next.len();
         match &mut self.heads {
             Heads::Direct(heads) => self.next.extend(links.map(|(code, link)| {
-                usize::try_from(*code)
-                    .ok()
-                    .and_then(|code| heads.get_mut(code))
-                    .map_or(0, |head| std::mem::replace(head, link))
+                let head = usize::try_from(*code).ok().and_then(|code| heads.get_mut(code));
+                AtomicU32::new(head.map_or(0, |head| std::mem::replace(head, link)))
             })),
             Heads::Hashed { slots, hasher } => self.next.extend(links.map(|(&code, link)| {
                 if code == NO_CODE {
-                    return 0;
+                    return AtomicU32::new(0);
                 }
                 let slot = slot_of(code, slots, hasher);
-                std::mem::replace(&mut slots[slot], [code as u32, (code >> 32) as u32, link])[2]
+                AtomicU32::new(std::mem::replace(&mut slots[slot], [code as u32, (code >> 32) as u32, link])[2])
             })),
         }
-        self.unique &= self.next[first..].iter().fold(0, |any, link| any | link) == 0;
+        self.unique &= self.next[first..].iter_mut().fold(0, |any, link| any | *link.get_mut()) == 0;
     }
 
     /// Pairs each of `codes` with the newest row that has it, unless that is among the first `skip`.
@@ -92,7 +91,7 @@ impl Index {
         probe.resize(end + most, 0);
         build.resize(end + most, 0);
         while taken < end.min(most) {
-            let link = self.next[build[taken] as usize];
+            let link = self.after(build[taken]);
             (probe[end], build[end]) = (probe[taken], link.wrapping_sub(1));
             end += usize::from(link > skip);
             taken += 1;
@@ -103,9 +102,35 @@ impl Index {
         pairs
     }
 
+    /// As `walk`, for a join that needs only one match for each row of the table, and has then `closed` it for good.
+    /// Closed rows are cut out of their chains, and the cursors go one after another, so that each meets only the rows
+    /// that the others have left. Workers may race to cut: whichever link stays, it skips only closed rows.
+    pub fn walk_open(&self, cursors: &mut Pairs, most: usize, skip: u32, closed: impl Fn(u32) -> bool) -> Pairs {
+        let mut pairs = Pairs::default();
+        while pairs.len() < most
+            && let Some((probe, row)) = cursors.probe.pop().zip(cursors.build.pop())
+        {
+            if !closed(row) {
+                pairs.push(probe, row);
+            }
+            let open = self.chain(row).skip(1).find(|next| !closed(*next)).map_or(0, |next| next + 1);
+            if open != self.after(row) {
+                self.next[row as usize].store(open, Relaxed);
+            }
+            if open > skip {
+                cursors.push(probe, open - 1);
+            }
+        }
+        pairs
+    }
+
     /// `row` and the rest of its chain.
     pub fn chain(&self, row: u32) -> impl Iterator<Item = u32> {
-        std::iter::successors(Some(row), |row| self.next[*row as usize].checked_sub(1))
+        std::iter::successors(Some(row), |row| self.after(*row).checked_sub(1))
+    }
+
+    fn after(&self, row: u32) -> u32 {
+        self.next[row as usize].load(Relaxed)
     }
 
     pub fn is_unique(&self) -> bool {
@@ -161,6 +186,11 @@ impl Pairs {
 
     pub fn is_empty(&self) -> bool {
         self.probe.is_empty()
+    }
+
+    fn push(&mut self, probe: u32, build: u32) {
+        self.probe.push(probe);
+        self.build.push(build);
     }
 
     pub fn filter(self, keep: &BooleanBuffer) -> Self {

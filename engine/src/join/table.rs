@@ -104,7 +104,7 @@ impl Table {
         }
         while !cursors.is_empty() {
             consume_budget().await;
-            let pairs = self.matches(self.index.walk(&mut cursors, plan.batch_rows, skip), &batch, &keys)?;
+            let pairs = self.matches(self.candidates(&mut cursors, skip), &batch, &keys)?;
             if plan.tracks(side) {
                 pairs.probe.iter().for_each(|row| matched[*row as usize] = true);
             }
@@ -160,13 +160,17 @@ impl Table {
         first
     }
 
-    /// The candidates that really match, but for those that could tell a semi or anti join nothing new.
-    fn matches(&self, mut pairs: Pairs, batch: &RecordBatch, keys: &[ArrayRef]) -> Result<Pairs> {
+    /// About a batch of the pairs that `cursors` lead to.
+    fn candidates(&self, cursors: &mut Pairs, skip: u32) -> Pairs {
         if !self.plan.gives_pairs() && self.plan.tracks(self.side) {
-            let open =
-                BooleanBuffer::collect_bool(pairs.len(), |at| !self.matched[pairs.build[at] as usize].load(Relaxed));
-            pairs = pairs.filter(&open);
+            self.index.walk_open(cursors, self.plan.batch_rows, skip, |row| self.matched[row as usize].load(Relaxed))
+        } else {
+            self.index.walk(cursors, self.plan.batch_rows, skip)
         }
+    }
+
+    /// The candidates that really match.
+    fn matches(&self, mut pairs: Pairs, batch: &RecordBatch, keys: &[ArrayRef]) -> Result<Pairs> {
         if let Confirm::All(kept) = &self.confirm {
             pairs = confirm(pairs, keys, kept)?;
         }

@@ -310,6 +310,19 @@ async fn a_key_larger_than_memory_finishes_within_the_limit() {
     assert!(peak <= 90_000, "{peak}");
 }
 
+/// Testing all pairs would take minutes.
+#[tokio::test]
+async fn a_semi_join_stops_at_the_first_match_of_each_row() {
+    let (left, right, _) = Relation::both();
+    for (build, residual) in [Side::Left, Side::Right].into_iter().flat_map(|side| [(side, false), (side, true)]) {
+        let mut join = Join { build: Some(build), ..left.join(JoinKind::Semi, &right) };
+        join.residual.extend(residual.then(|| left.0[0].expr().not_eq(right.0[0].expr())));
+        let one_key = || std::iter::repeat_n(7, 50_000);
+        let outputs = Bench::roomy().run(&join, left.keyed(one_key(), true), right.keyed(one_key(), true));
+        assert_eq!(rows_so_far(outputs).await, (50_000, true));
+    }
+}
+
 #[tokio::test]
 async fn a_dropped_partition_does_not_make_rows_look_unmatched() {
     let (left, right, _) = Relation::both();

@@ -49,6 +49,22 @@ impl Budget {
         if reservation.consumer().can_spill() { &self.yielding } else { &self.held }
     }
 
+    /// What a reservation may grow to whatever the others hold. Refusing less would fail the query, for the sake of
+    /// batches that are in memory already.
+    fn assured(&self, reservation: &MemoryReservation) -> usize {
+        let consumer = reservation.consumer();
+        let has_nothing_to_spill = consumer.can_spill() && reservation.size() == 0;
+        // The merge of sorted partitions keeps the current batch of each, and no more.
+        if has_nothing_to_spill || consumer.name().starts_with("SortPreservingMergeExec") {
+            usize::MAX
+        } else if consumer.name().starts_with("ExternalSorterMerge") {
+            // A sort spills by merging what it has, for which it has reserved twice the size.
+            WORKING_BYTES.max(self.limit() / 3)
+        } else {
+            WORKING_BYTES
+        }
+    }
+
     /// What the kind that `counter` counts can still take, if it may have `thirds` of the limit.
     fn room(&self, counter: &AtomicUsize, thirds: usize) -> usize {
         let share = (self.limit() / 3 * thirds).saturating_sub(counter.load(Relaxed));
@@ -76,7 +92,7 @@ impl MemoryPool for Budget {
             true => self.room(&self.yielding, 2),
             false => self.limit().saturating_sub(self.held.load(Relaxed)),
         };
-        if !is_essential(reservation, additional) && additional > room() {
+        if reservation.size() + additional > self.assured(reservation) && additional > room() {
             let needed = ByteSize((reservation.size() + additional) as u64);
             return resources_err!("{} needs {needed}, which {self} does not leave; raise the limit", consumer.name());
         }
@@ -91,15 +107,6 @@ impl MemoryPool for Budget {
     fn memory_limit(&self) -> MemoryLimit {
         MemoryLimit::Finite(self.limit())
     }
-}
-
-/// Whether a refusal would only fail the query, for the sake of a few batches that are in memory already.
-fn is_essential(reservation: &MemoryReservation, additional: usize) -> bool {
-    let consumer = reservation.consumer();
-    let has_nothing_to_spill = consumer.can_spill() && reservation.size() == 0;
-    // The merge of sorted partitions keeps the current batch of each, and no more.
-    let is_bounded = consumer.name().starts_with("SortPreservingMergeExec");
-    reservation.size() + additional <= WORKING_BYTES || has_nothing_to_spill || is_bounded
 }
 
 impl fmt::Display for Budget {
@@ -168,6 +175,16 @@ mod tests {
         sort.try_grow(100 * MIB).unwrap();
         assert!(sort.try_grow(1).is_err());
         assert_eq!(join.table_ceiling(), 100 * MIB);
+    }
+
+    #[test]
+    fn one_partition_of_a_sort_can_spill_while_another_merges_in_all_the_memory() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Budget::new(Some(300 * MIB)));
+        let [first, second] =
+            [0, 1].map(|at| MemoryConsumer::new(format!("ExternalSorterMerge[{at}]")).register(&pool));
+        first.try_grow(300 * MIB).unwrap();
+        second.try_grow(100 * MIB).unwrap();
+        assert!(second.try_grow(1).is_err());
     }
 
     #[test]

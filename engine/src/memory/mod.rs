@@ -8,6 +8,7 @@ mod spill;
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::utils::get_available_parallelism;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 
@@ -17,10 +18,16 @@ pub(crate) use footprint::footprint;
 pub use materialization::Materialization;
 pub(crate) use spill::{Kept, SpillFile};
 
+/// About what a merge sets aside for each sorted run. With no bound on the runs, the first core to merge takes it all.
+const BYTES_PER_RUN: usize = 4 << 20;
+
 /// The pool and the spill files of a session. With no limit, a share of the machine's or the container's memory.
 pub fn runtime(limit: Option<usize>) -> Result<Arc<RuntimeEnv>> {
+    let cores = limit.map_or(1, |_| get_available_parallelism());
+    let runs = (limit.unwrap_or(usize::MAX) / cores / BYTES_PER_RUN).clamp(8, 128);
+    let files = DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Factory));
     RuntimeEnvBuilder::new()
         .with_memory_pool(Arc::new(budget::Budget::new(limit)))
-        .with_disk_manager_builder(DiskManagerBuilder::default().with_temp_file_factory(Arc::new(spill::Factory)))
+        .with_disk_manager_builder(files.with_max_spill_merge_fan_in(runs))
         .build_arc()
 }
