@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, BinaryBuilder, BooleanBuilder, ListArray, NullBufferBuilder, RecordBatch, RecordBatchOptions,
-    StringViewBuilder, make_array,
+    Array, ArrayData, ArrayRef, BinaryBuilder, BooleanBuilder, ListArray, NullBufferBuilder, RecordBatch,
+    RecordBatchOptions, StringViewBuilder, make_array, new_null_array,
 };
 use datafusion::arrow::buffer::{MutableBuffer, OffsetBuffer};
 use datafusion::arrow::compute::cast;
@@ -216,6 +216,7 @@ impl Builder {
                 make_array(data.add_buffer(values.into()).build()?)
             }
             Self::Boolean(builder) => Arc::new(builder.finish()),
+            Self::Text(builder) if wanted.is_null() => new_null_array(wanted, builder.finish().len()),
             Self::Text(builder) => {
                 // A new builder, since a used one keeps to its largest block size, however few rows follow.
                 cast(&std::mem::take(builder).finish(), wanted)?

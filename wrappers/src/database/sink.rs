@@ -1,9 +1,11 @@
 //! Where a connection puts the rows of a statement.
 
 use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
+use futures::poll;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 use tukwila_monitor::Fault;
@@ -38,12 +40,15 @@ impl Sink {
     }
 
     pub fn is_due(&self) -> bool {
-        self.decoder.is_full() || self.due.is_some_and(|due| due <= Instant::now())
+        self.due.is_some_and(|due| due <= Instant::now())
     }
 
     /// Awaits the database, and hands on what has arrived if that takes long.
     pub async fn wait<T>(&mut self, more: impl Future<Output = T>) -> T {
         let mut more = pin!(more);
+        if let Poll::Ready(more) = poll!(&mut more) {
+            return more;
+        }
         if let Some(due) = self.due {
             match timeout_at(due, &mut more).await {
                 Ok(more) => return more,

@@ -123,7 +123,7 @@ impl Session {
             }
             sink.decoder.end_row();
             sink.received(bytes);
-            if sink.is_due() {
+            if sink.decoder.is_full() {
                 sink.flush().await;
             }
         }

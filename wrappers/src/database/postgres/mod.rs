@@ -229,7 +229,7 @@ impl Connection for Session {
         let mut failure = None;
         loop {
             copy::decode_rows(&mut self.wire.input, &mut sink.decoder)?;
-            if sink.is_due() {
+            if sink.decoder.is_full() {
                 sink.flush().await;
                 continue;
             }
