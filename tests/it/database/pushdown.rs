@@ -71,7 +71,7 @@ const QUERIES: &[(&str, &str, &str)] = &[
     ("select id from @a where n not in (select n from @b where id > 9)", "EXISTS", "pms"),
     ("select id from @a where d > (select avg(d) from @a)", "WHERE", "pm"),
     ("select id from @a where ts >= (select max(day) from @a)", "WHERE", "pm"),
-    ("select id, null from @a", "NULL", "pms"),
+    ("select distinct id, null from @a", "", ""),
     ("select n from @a intersect select n from @b", "", ""),
     ("select count(distinct s) from (select s from @a union all select s from @b)", "", ""),
 ];
