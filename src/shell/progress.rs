@@ -57,7 +57,8 @@ fn lines(parts: &[Reading], now: Duration) -> Vec<String> {
     let width = sources.iter().map(|source| source.name.chars().count()).max().unwrap_or(0).min(40);
     let line = |source: &&Reading| {
         let (name, rows) = (terminal::cut(&source.name, width), count(source.rows as usize, "row"));
-        format!("  {name:width$} {rows:>16} {:>11}  {}", ByteSize(source.bytes).to_string(), activity(source))
+        let received = if source.bytes > 0 { ByteSize(source.bytes).to_string() } else { String::new() };
+        format!("  {name:width$} {rows:>16} {received:>11}  {}", activity(source))
     };
     let heading = format!("{}, {} so far (Ctrl-C cancels)", time(now), count(parts[0].rows as usize, "row"));
     [heading].into_iter().chain(sources.iter().map(line)).collect()
