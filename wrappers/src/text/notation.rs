@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, NullBufferBuilder,
-    StringViewBuilder, make_array,
+    ArrayData, ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, StringViewBuilder,
+    make_array,
 };
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
@@ -54,11 +54,19 @@ impl Notation {
                 Arc::new(BooleanArray::new(values.into(), nulls))
             }
             DataType::Int64 => {
-                let (values, nulls) = self.parse(cells, |text| numerals.integer(text))?;
+                let (values, nulls) = self.parse(
+                    cells,
+                    #[inline(always)]
+                    |text| numerals.integer(text),
+                )?;
                 Arc::new(Int64Array::new(values.into(), nulls))
             }
             DataType::Float64 => {
-                let (values, nulls) = self.parse(cells, |text| numerals.double(text))?;
+                let (values, nulls) = self.parse(
+                    cells,
+                    #[inline(always)]
+                    |text| numerals.double(text),
+                )?;
                 Arc::new(Float64Array::new(values.into(), nulls))
             }
             DataType::Decimal128(precision, scale) => {
@@ -68,7 +76,11 @@ impl Notation {
             }
             DataType::Date32 => {
                 let day = |moment: Moment| moment.nanoseconds.is_none().then_some(moment.days);
-                let (values, nulls) = self.parse(cells, |text| day(Moment::read(text, format)?))?;
+                let (values, nulls) = self.parse(
+                    cells,
+                    #[inline(always)]
+                    |text| day(Moment::read(text, format)?),
+                )?;
                 Arc::new(Date32Array::new(values.into(), nulls))
             }
             DataType::Timestamp(unit, ref zone) => {
@@ -103,30 +115,32 @@ impl Notation {
     }
 
     #[inline(always)]
-    fn parse<T: Default>(
+    fn parse<T: Default + Clone>(
         &self,
         cells: &[Cell],
         read: impl Fn(&str) -> Option<T>,
     ) -> Result<(Vec<T>, Option<NullBuffer>), Misfit> {
         // Only a spelling such as `-999` must be looked for before a value is read.
         let disguised = self.nulls.iter().any(|null| read(null).is_some());
-        let mut values = Vec::with_capacity(cells.len());
-        let mut nulls = NullBufferBuilder::new(cells.len());
-        for (position, cell) in cells.iter().enumerate() {
-            let value = match cell.filter(|text| !(disguised && self.is_null(text))) {
-                None => None,
-                Some(text) => match read(text) {
-                    None => self.reread(text, &read).ok_or(Misfit(position))?,
-                    value => value,
-                },
+        let mut values = vec![T::default(); cells.len()];
+        let mut valid = None;
+        for (position, (cell, value)) in cells.iter().zip(&mut values).enumerate() {
+            let usual = match cell {
+                Some(text) if !disguised => read(text),
+                _ => None,
             };
-            nulls.append(value.is_some());
-            values.push(value.unwrap_or_default());
+            match usual {
+                Some(found) => *value = found,
+                None => match cell.map_or(Some(None), |text| self.reread(text, &read)).ok_or(Misfit(position))? {
+                    Some(found) => *value = found,
+                    None => valid.get_or_insert_with(|| vec![true; cells.len()])[position] = false,
+                },
+            }
         }
-        Ok((values, nulls.finish()))
+        Ok((values, valid.map(NullBuffer::from)))
     }
 
-    #[cold]
+    #[inline(never)]
     fn reread<T>(&self, text: &str, read: &dyn Fn(&str) -> Option<T>) -> Option<Option<T>> {
         let text = text.trim();
         if self.is_null(text) { Some(None) } else { read(text).map(Some) }

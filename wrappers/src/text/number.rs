@@ -19,16 +19,19 @@ const POWERS_OF_TEN: [f64; DOUBLE_DIGITS + 1] =
 impl Numerals {
     pub const PLAIN: Self = Self { mark: b'.', grouped: false, declared: false };
 
-    #[inline]
+    #[inline(always)]
     pub fn integer(self, text: &str) -> Option<i64> {
         match Short::read(text, self.mark) {
             Some(Short { negative, digits, scale: 0 }) => Some(if negative { -digits } else { digits }),
-            _ if self.declared => self.decimal(text, 0)?.try_into().ok(),
-            _ => self.plain(text)?.parse().ok(),
+            _ => self.long_integer(text),
         }
     }
 
-    #[inline]
+    fn long_integer(self, text: &str) -> Option<i64> {
+        if self.declared { self.decimal(text, 0)?.try_into().ok() } else { self.plain(text)?.parse().ok() }
+    }
+
+    #[inline(always)]
     pub fn double(self, text: &str) -> Option<f64> {
         let Some(Short { negative, digits, scale }) = Short::read(text, self.mark) else {
             return self.long_double(text);

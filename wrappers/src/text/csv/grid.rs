@@ -35,14 +35,18 @@ impl<'a> Grid<'a> {
         let (mut ends, mut breaks) = (Positions::new(text.len() / 6), Positions::new(text.len() / 64));
         ends.add::<1>(u32::MAX as usize, 1);
         let mut stray = None;
-        Block::each(text.as_bytes(), |offset, block| {
-            let marks = scanner.scan(block);
-            ends.add::<12>(offset, marks.ends);
-            breaks.add::<2>(offset, marks.breaks);
-            if marks.strays != 0 {
-                stray.get_or_insert(offset + marks.strays.trailing_zeros() as usize);
-            }
-        });
+        Block::each(
+            text.as_bytes(),
+            #[inline(always)]
+            |offset, block| {
+                let marks = scanner.scan(block);
+                ends.add::<12>(offset, marks.ends);
+                breaks.add::<2>(offset, marks.breaks);
+                if marks.strays != 0 {
+                    stray.get_or_insert(offset + marks.strays.trailing_zeros() as usize);
+                }
+            },
+        );
         let mut flaw = stray.map(|offset| Flaw::new(offset, format!("text follows a closing quote: {QUOTING}")));
         if last && scanner.inside {
             let opening = ends.slots[ends.len - 1].wrapping_add(1) as usize;
@@ -89,16 +93,21 @@ impl<'a> Grid<'a> {
 
     /// Lends out one field of each of `records`, which are given by their first fields.
     pub fn column<T>(&self, field: usize, records: &[u32], read: impl FnOnce(&[Cell]) -> T) -> T {
-        let mut unescaped = vec![];
-        let cell = |(row, first): (usize, &u32)| match self.field(*first as usize + field) {
-            Cow::Borrowed(text) => (!text.is_empty()).then_some(text),
-            Cow::Owned(text) => {
-                unescaped.push((row, text));
-                None
+        let mut cells: Vec<Cell> = vec![None; records.len()];
+        let mut unusual = vec![];
+        let (ends, padded) = (&self.ends[field..], self.dialect.padded);
+        for (row, (cell, first)) in cells.iter_mut().zip(records).enumerate() {
+            let bounds = &ends[*first as usize..][..2];
+            let raw = &self.text[bounds[0].wrapping_add(1) as usize..bounds[1] as usize];
+            match raw.bytes().next() {
+                None => {}
+                start if start == self.dialect.quote || padded => {
+                    unusual.push((row, self.field(*first as usize + field)))
+                }
+                _ => *cell = Some(raw),
             }
-        };
-        let mut cells: Vec<Cell> = records.iter().enumerate().map(cell).collect();
-        unescaped.iter().for_each(|(row, text)| cells[*row] = Some(text));
+        }
+        unusual.iter().for_each(|(row, text)| cells[*row] = Some(&**text).filter(|text| !text.is_empty()));
         read(&cells)
     }
 

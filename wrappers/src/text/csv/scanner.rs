@@ -62,13 +62,17 @@ impl Scanner {
 impl Framing for Scanner {
     fn ends(&mut self, bytes: &[u8]) -> Option<Range<usize>> {
         let (mut first, mut last) = (0, 0);
-        Block::each(bytes, |offset, block| {
-            let breaks = self.scan(block).breaks;
-            last = if breaks == 0 { last } else { offset + 64 - breaks.leading_zeros() as usize };
-            if first == 0 && breaks != 0 {
-                first = offset + 1 + breaks.trailing_zeros() as usize;
-            }
-        });
+        Block::each(
+            bytes,
+            #[inline(always)]
+            |offset, block| {
+                let breaks = self.scan(block).breaks;
+                last = if breaks == 0 { last } else { offset + 64 - breaks.leading_zeros() as usize };
+                if first == 0 && breaks != 0 {
+                    first = offset + 1 + breaks.trailing_zeros() as usize;
+                }
+            },
+        );
         (first > 0).then_some(first..last)
     }
 }
