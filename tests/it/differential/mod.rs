@@ -1,0 +1,57 @@
+//! Random queries over random tables, spread at random over the kinds of source and described with wrong sizes, give
+//! plain DataFusion's rows in every `adaptive` mode. `DIFFERENTIAL_SEEDS=100..200` runs other seeds.
+
+mod queries;
+mod tables;
+
+use datafusion::prelude::SessionContext;
+use itertools::Itertools;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::harness::library::{batches, cells};
+use crate::harness::{Database, block_on};
+use queries::Query;
+use tables::World;
+
+const QUERIES_PER_SEED: usize = 25;
+
+#[test]
+fn every_mode_gives_the_rows_of_plain_datafusion() {
+    let seeds = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or_else(|_| "0..8".into());
+    let (first, end) = seeds.split("..").map(|seed| seed.parse::<u64>().unwrap()).collect_tuple().unwrap();
+    let mut differences = vec![];
+    for seed in first..end {
+        let mut random = StdRng::seed_from_u64(seed);
+        let world = World::new(&mut random);
+        let session = world.project.session(random.random_ratio(1, 4).then_some(32 << 20));
+        for _ in 0..QUERIES_PER_SEED {
+            let query = Query::new(&mut random);
+            let expected = expected(&query, &world.oracle, &world.postgres);
+            for mode in ["on", "off", "materialize"] {
+                session.set("adaptive", mode).unwrap();
+                let rows = batches(&session, &query.sql).map(|batches| lines(cells(&batches), &query));
+                if rows.as_ref().ok() != Some(&expected) {
+                    let rows = rows.map(|rows| (rows.len(), rows.into_iter().filter(|row| !expected.contains(row)).take(3).collect_vec()));
+                    differences.push(format!("seed {seed}, {mode}: {}\n  {} rows expected; got {rows:?}", query.sql, expected.len()));
+                    break;
+                }
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
+}
+
+fn expected(query: &Query, datafusion: &SessionContext, postgres: &Database) -> Vec<String> {
+    if query.needs_postgres {
+        let value = |value: &str| if value.is_empty() { "NULL".to_owned() } else { value.to_owned() };
+        return lines(postgres.rows(&query.sql).iter().map(|row| row.split(',').map(value).collect()).collect(), query);
+    }
+    let batches = block_on(async { datafusion.sql(&query.sql).await?.collect().await });
+    lines(cells(&batches.unwrap_or_else(|error| panic!("{}\n{error}", query.sql))), query)
+}
+
+fn lines(rows: Vec<Vec<String>>, query: &Query) -> Vec<String> {
+    let lines = rows.into_iter().map(|row| row.join(","));
+    if query.is_ordered { lines.collect() } else { lines.sorted().collect() }
+}
