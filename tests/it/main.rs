@@ -6,6 +6,7 @@ mod cli;
 mod database;
 mod dialect;
 mod explain;
+mod differential;
 mod files;
 mod harness;
 mod http_files;

@@ -1,0 +1,93 @@
+//! Running queries, seen through their traces.
+
+use super::Shop;
+use crate::harness::{Outcome, Project, wait_until};
+
+const CHAIN: &str = "select count(*), sum(p.days), max(o.note) > '' from customers c join sales.orders o on o.customer = c.id
+    join carrier.parcels p on p.order_id = o.id";
+
+/// The statements that read from `table`.
+fn reads<'a>(outcome: &'a Outcome, table: &str) -> Vec<&'a str> {
+    outcome.requests().into_iter().filter(|text| text.contains(&format!(".\"{table}\" "))).collect()
+}
+
+fn actions(outcome: &Outcome) -> String {
+    outcome.trace.iter().filter(|record| record["kind"] == "rule").map(|record| record["actions"].to_string()).collect()
+}
+
+#[test]
+fn keys_go_along_the_join_graph_unless_the_plan_is_static() {
+    let (shop, sql) = (Shop::new(), format!("{CHAIN} where c.id = 7 or c.name = 'c1200'"));
+    for (mode, is_keyed) in [("on", true), ("off", false)] {
+        let outcome = shop.project.query_with(&["--set", &format!("adaptive={mode}")], &sql);
+        assert_eq!(outcome.rows(), ["40,39,true"]);
+        assert_eq!(reads(&outcome, "orders")[0].contains("7,1200"), is_keyed, "{:?}", outcome.requests());
+        assert_eq!(reads(&outcome, "parcels")[0].contains("7,1200,2007"), is_keyed, "{:?}", outcome.requests());
+    }
+}
+
+#[test]
+fn a_wrong_estimate_fires_a_rule_that_replans_and_no_fetch_is_repeated() {
+    let outcome = Shop::new().project.query(&format!("{CHAIN} where c.name like '%1234'"));
+    assert_eq!(outcome.rows(), ["20,19,true"]);
+    let kinds: Vec<_> = outcome.trace.iter().filter(|record| record["kind"] == "plan" || record["kind"] == "rule").collect();
+    assert!(kinds[0]["kind"] == "plan" && kinds[1]["actions"].to_string().contains("replan") && kinds[2]["kind"] == "plan", "{kinds:#?}");
+    assert_eq!((reads(&outcome, "orders").len(), reads(&outcome, "parcels").len()), (1, 1));
+}
+
+#[test]
+fn a_static_plan_is_made_once() {
+    let outcome = Shop::new().project.query_with(&["--set", "adaptive=off"], &format!("{CHAIN} where c.name like '%1234'"));
+    assert_eq!((outcome.rows(), outcome.traced("plan", "text").len()), (vec!["20,19,true"], 1));
+}
+
+#[test]
+fn a_rule_picks_one_half_of_a_contingent_plan_with_no_replan() {
+    let shop = Shop::new();
+    for (pattern, rows, is_keyed) in [("%c17", 10, true), ("%c%", 20_000, false)] {
+        let outcome = shop.project.query(&format!("select o.note from customers c join sales.orders o on o.customer = c.id where c.name like '{pattern}'"));
+        assert_eq!((outcome.rows().len(), outcome.traced("plan", "text").len()), (rows, 1));
+        assert!(actions(&outcome).contains("activate"), "{}", actions(&outcome));
+        assert!(matches!(reads(&outcome, "orders")[..], [only] if only.contains("WHERE") == is_keyed), "{:?}", outcome.requests());
+    }
+}
+
+#[test]
+fn a_cte_that_is_used_twice_runs_once() {
+    let outcome = Shop::new().project.query(
+        "with some as (select id, customer, random() as luck from sales.orders where id < 50)
+         select count(*) from some a join some b on a.id = b.id and a.luck = b.luck join customers c on c.id = a.customer",
+    );
+    assert_eq!((outcome.rows(), reads(&outcome, "orders").len()), (vec!["50"], 1));
+}
+
+#[test]
+fn an_empty_side_cancels_the_other_at_its_source() {
+    let shop = Shop::new();
+    for mode in ["on", "off"] {
+        let sql = "select count(*) from sales.slow s join carrier.late l on l.id < s.id where l.id > 5";
+        assert_eq!(shop.project.query_with(&["--set", &format!("adaptive={mode}")], sql).rows(), ["0"]);
+        wait_until("the statement is cancelled", || shop.sales.running("slow") == 0);
+    }
+}
+
+#[test]
+fn a_fetch_that_turns_out_large_is_replaced_by_a_keyed_one() {
+    let outcome = Shop::new().project.query("select count(*) from sales.endless e join carrier.late l on l.id = e.id");
+    assert_eq!(outcome.rows(), ["1"]);
+    assert!(matches!(reads(&outcome, "endless")[..], [whole, keyed] if !whole.contains("WHERE") && keyed.contains("WHERE")), "{:?}", outcome.requests());
+}
+
+#[test]
+fn a_join_that_explodes_is_stopped_and_planned_around() {
+    let project = Project::new();
+    // Nearly all of `a` and `b` have the key 0, which their counts of distinct keys do not show.
+    let skewed = "select case when value % 2 = 0 then 0 else value end as k, value as v from range(20000)";
+    project.table("a.parquet", skewed).table("b.parquet", skewed);
+    project.table("c.parquet", "select value % 20000 as v, (value % 20000) * 2 - value % 20000 as w from range(100000)");
+    let outcome = project.query(
+        "select count(*) from 'a.parquet' a join 'b.parquet' b on a.k = b.k join 'c.parquet' c on c.v = a.v and c.w = b.v",
+    );
+    assert_eq!(outcome.rows(), ["100000"]);
+    assert!(outcome.traced("event", "event").iter().any(|event| event.starts_with("threshold")), "{:#?}", outcome.traced("plan", "text"));
+}
