@@ -16,6 +16,7 @@ mod memory;
 mod partial;
 mod rest;
 mod rules;
+mod planning;
 mod s3;
 mod sql;
 mod statements;
