@@ -17,6 +17,7 @@ mod partial;
 mod rest;
 mod rules;
 mod planning;
+mod rest;
 mod s3;
 mod sql;
 mod statements;

@@ -40,7 +40,8 @@ impl<'a> Translator<'a> {
 
     /// Adds the fragment for `plan`, after those of its scalar subqueries.
     pub fn add(&mut self, plan: &LogicalPlan, role: Role) -> Result<FragmentId> {
-        let root = self.exactly(plan)?;
+        let mut root = self.exactly(plan)?;
+        drop_idle_sorts(&mut root, role == Role::Output);
         let id = unplanned(self.fragments.len());
         if role == Role::Shared {
             let names = plan.schema().fields().iter().map(|field| field.name().clone());
@@ -259,4 +260,23 @@ impl<'a> Translator<'a> {
         let word = field.name().split(|letter: char| !letter.is_alphanumeric() && letter != '_').next();
         self.namer.column(word.filter(|word| !word.is_empty()).unwrap_or("value"), field.data_type().clone())
     }
+}
+
+/// Removes each ORDER BY of a view or subquery whose order nothing above it can see.
+fn drop_idle_sorts(rel: &mut Rel, is_seen: bool) {
+    while let Rel::Sort { input, fetch: None, .. } = rel
+        && !is_seen
+    {
+        *rel = input.take();
+    }
+    let ignores_order = |expr: &Expr| {
+        matches!(expr, Expr::AggregateFunction(call) if matches!(call.func.name(), "count" | "sum" | "min" | "max" | "avg"))
+    };
+    let is_seen = match rel {
+        Rel::Filter { .. } | Rel::Project { .. } => is_seen,
+        Rel::Aggregate { aggregates, .. } => !aggregates.iter().all(|(_, expr)| ignores_order(expr)),
+        Rel::Limit { .. } | Rel::Opaque(_) => true,
+        _ => false,
+    };
+    rel.inputs_mut().into_iter().for_each(|input| drop_idle_sorts(input, is_seen));
 }
