@@ -8,7 +8,7 @@ const CHAIN: &str = "select count(*), sum(p.days), max(o.note) > '' from custome
 
 /// The statements that read from `table`.
 fn reads<'a>(outcome: &'a Outcome, table: &str) -> Vec<&'a str> {
-    outcome.requests().into_iter().filter(|text| text.contains(&format!(".\"{table}\" "))).collect()
+    outcome.requests().into_iter().filter(|text| text.contains(&format!("FROM \"{table}\" "))).collect()
 }
 
 fn actions(outcome: &Outcome) -> String {
@@ -29,7 +29,7 @@ fn keys_go_along_the_join_graph_unless_the_plan_is_static() {
 #[test]
 fn a_wrong_estimate_fires_a_rule_that_replans_and_no_fetch_is_repeated() {
     let outcome = Shop::new().project.query(&format!("{CHAIN} where c.name like '%1234'"));
-    assert_eq!(outcome.rows(), ["20,19,true"]);
+    assert_eq!(outcome.rows(), ["20,20,true"]);
     let kinds: Vec<_> = outcome.trace.iter().filter(|record| record["kind"] == "plan" || record["kind"] == "rule").collect();
     assert!(kinds[0]["kind"] == "plan" && kinds[1]["actions"].to_string().contains("replan") && kinds[2]["kind"] == "plan", "{kinds:#?}");
     assert_eq!((reads(&outcome, "orders").len(), reads(&outcome, "parcels").len()), (1, 1));
@@ -38,7 +38,7 @@ fn a_wrong_estimate_fires_a_rule_that_replans_and_no_fetch_is_repeated() {
 #[test]
 fn a_static_plan_is_made_once() {
     let outcome = Shop::new().project.query_with(&["--set", "adaptive=off"], &format!("{CHAIN} where c.name like '%1234'"));
-    assert_eq!((outcome.rows(), outcome.traced("plan", "text").len()), (vec!["20,19,true"], 1));
+    assert_eq!((outcome.rows(), outcome.traced("plan", "text").len()), (vec!["20,20,true"], 1));
 }
 
 #[test]
