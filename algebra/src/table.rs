@@ -42,7 +42,13 @@ pub struct Description {
 impl Description {
     /// A table of which only the schema is known.
     pub fn new(schema: SchemaRef) -> Self {
-        Self { columns: vec![ColumnStatistics::default(); schema.fields().len()], schema, rows: None, bytes: None, holds: None }
+        Self {
+            columns: vec![ColumnStatistics::default(); schema.fields().len()],
+            schema,
+            rows: None,
+            bytes: None,
+            holds: None,
+        }
     }
 }
 

@@ -60,7 +60,7 @@ pub(crate) fn check(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> 
 /// The columns that the expressions of `node` can name.
 fn input_schema(node: &LogicalPlan) -> Result<DFSchema> {
     match node {
-        LogicalPlan::TableScan(scan) => {
+        LogicalPlan::TableScan(scan) if !scan.filters.is_empty() => {
             DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())
         }
         _ => Ok(merge_schema(&node.inputs())),

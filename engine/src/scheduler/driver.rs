@@ -15,6 +15,7 @@ use tukwila_optimizer::{Facts, Fragment, Optimizer, Progress, Role};
 
 use super::Context;
 use super::lower::Lowering;
+use super::meter::cause;
 use super::outcome::Outcome;
 use super::pump::{self, Client, Sink};
 use super::states::States;
@@ -183,7 +184,7 @@ impl Driver {
         let Some((run, part)) = self.runs.started.get(&fragment).zip(self.runs.parts.get(&fragment)) else {
             return Ok(false);
         };
-        result.inspect_err(|error| part.fail(&error.message()))?;
+        result.inspect_err(|error| part.fail(&cause(error)))?;
         self.runs.states.set(fragment, Progress::Closed { rows: part.rows() });
         part.close();
         Ok(matches!(run.sink, Sink::Client(_)))

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_err};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
@@ -37,6 +37,14 @@ pub fn meter(partitions: Vec<Batches>, part: Part, stakes: Option<Stakes>) -> Ve
         )))
     });
     metered.collect()
+}
+
+/// An error as the trace shows it: without DataFusion's wrapping.
+pub fn cause(error: &DataFusionError) -> String {
+    match error.find_root() {
+        DataFusionError::External(source) => source.to_string(),
+        root => root.message().into_owned(),
+    }
 }
 
 struct Operator {
@@ -105,9 +113,9 @@ impl Partition {
                     part.add_rows(batch.num_rows());
                     return Poll::Ready(Some(Ok(batch)));
                 }
-                Poll::Ready(Some(Err(cause))) => {
-                    part.fail(&cause.message());
-                    (rule, error) = (part.given_up_by(), Some(cause));
+                Poll::Ready(Some(Err(failure))) => {
+                    part.fail(&cause(&failure));
+                    (rule, error) = (part.given_up_by(), Some(failure));
                 }
                 Poll::Ready(None) => {}
             }

@@ -33,6 +33,8 @@ pub struct Spread {
     pub domain: f64,
     /// Whether `domain` was counted, rather than bounded by the number of rows or the range.
     pub counted: bool,
+    /// Whether it seems to be unique in its table.
+    is_key: bool,
     pub range: Option<(f64, f64)>,
     pub nulls: f64,
     pub width: f64,
@@ -47,7 +49,16 @@ impl Spread {
             DataType::Boolean => 2.0,
             data_type => data_type.primitive_width().map_or(24.0, |width| width.min(8) as f64),
         };
-        Self { distinct: rows, domain: rows, counted: false, range: None, nulls: 0.0, width, within: vec![] }
+        Self {
+            distinct: rows,
+            domain: rows,
+            counted: false,
+            is_key: false,
+            range: None,
+            nulls: 0.0,
+            width,
+            within: vec![],
+        }
     }
 
     fn described(column: &Col, statistics: &ColumnStatistics, rows: f64) -> Self {
@@ -57,7 +68,7 @@ impl Spread {
         let distinct = statistics.distinct.unwrap_or(bound).clamp(1.0, rows);
         let unknown = Self::unknown(column, distinct);
         let (nulls, width) = (statistics.nulls.unwrap_or(0.0), statistics.width.unwrap_or(unknown.width));
-        Self { counted: statistics.distinct.is_some(), range, nulls, width, ..unknown }
+        Self { counted: statistics.distinct.is_some(), is_key: distinct > 0.9 * rows, range, nulls, width, ..unknown }
     }
 
     /// The number of values that this column and `other` are drawn from: a pair of rows matches once in so many.
@@ -75,11 +86,16 @@ impl Spread {
         }
         let (small, large) = if self.domain <= other.domain { (self, other) } else { (other, self) };
         // A bound that is not far above the other side's is likely a foreign key with repeats or gaps.
-        if !large.counted
+        if small.is_key
+            && !large.counted
             && large.domain <= 16.0 * small.domain
             && small.share_in(large).min(large.share_in(small)) > 0.8
         {
             return small.domain;
+        }
+        // Where a dimension, such as a calendar, reaches far beyond the facts, people filter it to the part that is used.
+        if large.is_key && !small.is_key && large.share_in(small) < 0.5 {
+            return small.domain.max(large.distinct);
         }
         large.domain
     }
@@ -139,6 +155,11 @@ impl Estimate {
             spread.within.retain(|(known, _)| *known != id);
             spread.within.push((id, spread.distinct));
         }
+    }
+
+    /// Says that an outer join puts NULLs in these columns, in a share of rows that is hard to tell.
+    pub fn pad_with_nulls(&mut self) {
+        self.columns.values_mut().for_each(|spread| spread.nulls = spread.nulls.max(0.5));
     }
 
     fn of_expr(&self, column: &Col, expr: &Expr) -> Spread {
@@ -298,6 +319,9 @@ fn joined(join: &Join, mut left: Estimate, mut right: Estimate) -> Estimate {
     }
     left.resize(rows);
     right.resize(rows);
+    if matches!(join.kind, JoinKind::Left | JoinKind::Full) {
+        right.pad_with_nulls();
+    }
     left.columns.extend(right.columns);
     Estimate { guessed: both.guessed, ..left }.only(&join.output)
 }

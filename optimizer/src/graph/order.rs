@@ -56,7 +56,8 @@ type Class = Vec<(usize, Vec<f64>)>;
 
 impl<'a> Search<'a> {
     pub fn new(graph: &'a Graph, knowledge: &'a Knowledge, stalled: Set) -> Self {
-        let estimates = graph.leaves.iter().map(|leaf| knowledge.estimate(&leaf.rel)).collect_vec();
+        let mut estimates = graph.leaves.iter().map(|leaf| knowledge.estimate(&leaf.rel)).collect_vec();
+        members(graph.all() & !graph.core()).for_each(|leaf| estimates[leaf].pad_with_nulls());
         let together = |set: Set| Estimate {
             rows: members(set).map(|leaf| estimates[leaf].rows).fold(1.0, f64::max),
             guessed: false,

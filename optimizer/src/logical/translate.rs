@@ -15,6 +15,9 @@ use super::{Described, source_of};
 use crate::exprs::filtered;
 use crate::fragment::{Fragment, Role, unplanned};
 
+/// A sort keeps up to so many top rows in a heap, which cannot spill. For more it sorts all rows, which can.
+const MOST_TOP_ROWS: usize = 5000;
+
 pub struct Translator<'a> {
     namer: &'a mut Namer,
     fragments: Vec<Fragment>,
@@ -92,7 +95,9 @@ impl<'a> Translator<'a> {
                 let scope = [(sort.input.schema(), &columns[..])];
                 let key = |key: &SortExpr| Ok(key.with_expr(self.expr(&key.expr, &scope)?));
                 let order = sort.expr.iter().map(key).collect::<Result<_>>()?;
-                Ok((Rel::Sort { input: Box::new(input), order, fetch: sort.fetch }, columns))
+                let (fetch, is_large) = (sort.fetch, sort.fetch > Some(MOST_TOP_ROWS));
+                let sorted = Rel::Sort { input: Box::new(input), order, fetch: fetch.filter(|_| !is_large) };
+                Ok((if is_large { Rel::Limit { input: Box::new(sorted), skip: 0, fetch } } else { sorted }, columns))
             }
             LogicalPlan::Limit(limit) => match (limit.get_skip_type()?, limit.get_fetch_type()?) {
                 (SkipType::Literal(skip), FetchType::Literal(fetch)) => {
@@ -269,9 +274,7 @@ fn drop_idle_sorts(rel: &mut Rel, is_seen: bool) {
     {
         *rel = input.take();
     }
-    let ignores_order = |expr: &Expr| {
-        matches!(expr, Expr::AggregateFunction(call) if matches!(call.func.name(), "count" | "sum" | "min" | "max" | "avg"))
-    };
+    let ignores_order = |expr: &Expr| matches!(expr, Expr::AggregateFunction(call) if matches!(call.func.name(), "count" | "sum" | "min" | "max" | "avg"));
     let is_seen = match rel {
         Rel::Filter { .. } | Rel::Project { .. } => is_seen,
         Rel::Aggregate { aggregates, .. } => !aggregates.iter().all(|(_, expr)| ignores_order(expr)),

@@ -32,8 +32,14 @@ fn every_mode_gives_the_rows_of_plain_datafusion() {
                 session.set("adaptive", mode).unwrap();
                 let rows = batches(&session, &query.sql).map(|batches| lines(cells(&batches), &query));
                 if rows.as_ref().ok() != Some(&expected) {
-                    let rows = rows.map(|rows| (rows.len(), rows.into_iter().filter(|row| !expected.contains(row)).take(3).collect_vec()));
-                    differences.push(format!("seed {seed}, {mode}: {}\n  {} rows expected; got {rows:?}", query.sql, expected.len()));
+                    let rows = rows.map(|rows| {
+                        (rows.len(), rows.into_iter().filter(|row| !expected.contains(row)).take(3).collect_vec())
+                    });
+                    differences.push(format!(
+                        "seed {seed}, {mode}: {}\n  {} rows expected; got {rows:?}",
+                        query.sql,
+                        expected.len()
+                    ));
                     break;
                 }
             }

@@ -19,7 +19,8 @@ pub struct Query {
 impl Query {
     pub fn new(random: &mut StdRng) -> Self {
         let mut writer = Writer { random, aliases: 0, has_cte: false, needs_postgres: false };
-        let with = if writer.random.random_ratio(1, 5) { format!("with c as ({}) ", writer.select(1)) } else { String::new() };
+        let with =
+            if writer.random.random_ratio(1, 5) { format!("with c as ({}) ", writer.select(1)) } else { String::new() };
         writer.has_cte = !with.is_empty();
         let select = writer.select(2);
         let is_ordered = writer.random.random_ratio(1, 4);
@@ -60,21 +61,32 @@ impl Writer<'_> {
             from += &format!(" {kind}join {relation} on {on}");
         }
         for _ in 0..self.random.random_range(0..3) {
-            conditions.push(if depth > 0 && self.random.random() { self.subquery(&scope, depth - 1) } else { self.comparison(&scope) });
+            conditions.push(if depth > 0 && self.random.random() {
+                self.subquery(&scope, depth - 1)
+            } else {
+                self.comparison(&scope)
+            });
         }
         if !conditions.is_empty() {
             from += &format!(" where {}", conditions.join(" and "));
         }
         let [id, a, b] = [(); 3].map(|()| self.number(&scope));
         let s = self.text(&scope);
-        let [sum, any] = [self.pick(&["sum", "sum", "count", "min"]), self.pick(&["count(*)", "count(*)", "max(X)", "count(distinct X)"])];
+        let [sum, any] = [
+            self.pick(&["sum", "sum", "count", "min"]),
+            self.pick(&["count(*)", "count(*)", "max(X)", "count(distinct X)"]),
+        ];
         let (sum, any) = (format!("cast({sum}({b}) as bigint)"), any.replace('X', &a));
         match self.random.random_range(0..10) {
             0 | 1 => format!("select {id} as id, {any} as a, {sum} as b, min({s}) as s from {from} group by 1"),
-            2 => format!("select count({id}) as id, {any} as a, {sum} as b, {s} as s from {from} group by 4 having count(*) < 9"),
+            2 => format!(
+                "select count({id}) as id, {any} as a, {sum} as b, {s} as s from {from} group by 4 having count(*) < 9"
+            ),
             3 => format!("select count(*) as id, {any} as a, {sum} as b, max({s}) as s from {from}"),
             4 => format!("select distinct {id} as id, {a} as a, {b} as b, {s} as s from {from}"),
-            5 if depth < 2 => format!("select {id} as id, {a} as a, count(*) over (partition by {b}) as b, {s} as s from {from}"),
+            5 if depth < 2 => {
+                format!("select {id} as id, {a} as a, count(*) over (partition by {b}) as b, {s} as s from {from}")
+            }
             _ => format!("select {id} as id, {a} as a, {b} as b, {s} as s from {from}"),
         }
     }
@@ -84,7 +96,12 @@ impl Writer<'_> {
         let body = match self.random.random_range(0..16) {
             0 | 1 if depth > 0 => format!("({})", self.select(depth - 1)),
             2 if depth > 0 => format!("({}{})", self.select(depth - 1), self.top()),
-            3 if depth > 0 => format!("({} {} {})", self.select(0), self.pick(&["union all", "union all", "union", "except", "intersect"]), self.select(0)),
+            3 if depth > 0 => format!(
+                "({} {} {})",
+                self.select(0),
+                self.pick(&["union all", "union all", "union", "except", "intersect"]),
+                self.select(0)
+            ),
             4..10 if self.has_cte => "c".to_owned(),
             _ => format!("t{}", self.random.random_range(0..TABLES)),
         };
@@ -122,7 +139,12 @@ impl Writer<'_> {
             0 => format!("{} is {}null", self.column(scope), self.pick(&["", "not "])),
             1 => format!("{} {op} '{}'", self.text(scope), self.pick(&WORDS).replace('\'', "''")),
             2 => format!("{} {}like '{}'", self.text(scope), self.pick(&["", "not "]), self.pick(&["a%", "%b", "_"])),
-            3 => format!("{} {}in ({})", self.column(scope), self.pick(&["", "not "]), (constant..constant + 4).join(", ")),
+            3 => format!(
+                "{} {}in ({})",
+                self.column(scope),
+                self.pick(&["", "not "]),
+                (constant..constant + 4).join(", ")
+            ),
             4 | 5 => format!("({} or {})", self.comparison(scope), self.comparison(scope)),
             6 | 7 => format!("{} {op} {}", self.number(scope), self.number(scope)),
             _ => format!("{} {op} {constant}", self.number(scope)),
@@ -143,9 +165,16 @@ impl Writer<'_> {
             3 | 4 => format!("{not}exists (select 1 from {relation} where {tie} and {filter})"),
             5 => format!("{not}exists (select 1 from {relation} where {tie} and {inner} <> {outer})"),
             6 => format!("({} or {not}exists (select 1 from {relation} where {tie}))", self.comparison(scope)),
-            7 => format!("{outer} >= (select {}({inner}) from {relation} where {alias}.a = {})", self.pick(&["min", "count"]), self.column(scope)),
+            7 => format!(
+                "{outer} >= (select {}({inner}) from {relation} where {alias}.a = {})",
+                self.pick(&["min", "count"]),
+                self.column(scope)
+            ),
             8 => format!("{outer} {not}in (select {inner} from {relation} where {tie})"),
-            _ => format!("({} or {outer} {not}in (select {inner} from {relation} where {filter}))", self.comparison(scope)),
+            _ => format!(
+                "({} or {outer} {not}in (select {inner} from {relation} where {filter}))",
+                self.comparison(scope)
+            ),
         }
     }
 }

@@ -36,7 +36,12 @@ impl World {
         rusqlite::Connection::open(project.path("data.db")).unwrap().execute_batch(&script).unwrap();
 
         let latency = ["1ms", "50ms"].choose(random).unwrap();
-        let sources = [("near", postgres.url()), ("far", postgres.url()), ("maria", mariadb.url()), ("lite", "sqlite://data.db".into())];
+        let sources = [
+            ("near", postgres.url()),
+            ("far", postgres.url()),
+            ("maria", mariadb.url()),
+            ("lite", "sqlite://data.db".into()),
+        ];
         let mut catalog = String::new();
         for (name, url) in &sources {
             let (concurrency, share_keys) = (random.random_range(1..4), random.random_ratio(9, 10));
@@ -81,19 +86,29 @@ impl World {
 fn table(random: &mut StdRng) -> RecordBatch {
     let rows = *[0, 1, 4, 9, 9, 16, 16, 25, 25].choose(random).unwrap();
     let (keys, nulls) = (random.random_range(3..12), *[0.0, 0.2].choose(random).unwrap());
-    let mut draw = |values: i32| (0..rows).map(|_| (!random.random_bool(nulls)).then(|| random.random_range(0..values))).collect_vec();
+    let mut draw = |values: i32| {
+        (0..rows).map(|_| (!random.random_bool(nulls)).then(|| random.random_range(0..values))).collect_vec()
+    };
     let columns: [(_, ArrayRef, _); 4] = [
         ("id", Arc::new(Int32Array::from_iter_values(0..rows)), true),
         ("a", Arc::new(Int32Array::from(draw(keys))), true),
         ("b", Arc::new(Int64Array::from_iter(draw(8).into_iter().map(|b| Some(i64::from(b?) - 1)))), true),
-        ("s", Arc::new(StringArray::from_iter(draw(WORDS.len() as i32).into_iter().map(|word| Some(WORDS[word? as usize])))), true),
+        (
+            "s",
+            Arc::new(StringArray::from_iter(
+                draw(WORDS.len() as i32).into_iter().map(|word| Some(WORDS[word? as usize])),
+            )),
+            true,
+        ),
     ];
     RecordBatch::try_from_iter_with_nullable(columns).unwrap()
 }
 
 /// In SQL that all three databases take.
 fn script(n: usize, rows: &RecordBatch) -> String {
-    let mut script = format!("create table t{n} (id int primary key, a int, b bigint, s varchar(8)); create index a{n} on t{n} (a);");
+    let mut script = format!(
+        "create table t{n} (id int primary key, a int, b bigint, s varchar(8)); create index a{n} on t{n} (a);"
+    );
     for row in cells(std::slice::from_ref(rows)) {
         let text = if row[3] == "NULL" { row[3].clone() } else { format!("'{}'", row[3].replace('\'', "''")) };
         write!(script, "insert into t{n} values ({}, {text});", row[..3].join(", ")).unwrap();

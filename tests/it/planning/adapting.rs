@@ -3,7 +3,8 @@
 use super::Shop;
 use crate::harness::{Outcome, Project, wait_until};
 
-const CHAIN: &str = "select count(*), sum(p.days), max(o.note) > '' from customers c join sales.orders o on o.customer = c.id
+const CHAIN: &str =
+    "select count(*), sum(p.days), max(o.note) > '' from customers c join sales.orders o on o.customer = c.id
     join carrier.parcels p on p.order_id = o.id";
 
 /// The statements that read from `table`.
@@ -30,14 +31,19 @@ fn keys_go_along_the_join_graph_unless_the_plan_is_static() {
 fn a_wrong_estimate_fires_a_rule_that_replans_and_no_fetch_is_repeated() {
     let outcome = Shop::new().project.query(&format!("{CHAIN} where c.name like '%1234'"));
     assert_eq!(outcome.rows(), ["20,20,true"]);
-    let kinds: Vec<_> = outcome.trace.iter().filter(|record| record["kind"] == "plan" || record["kind"] == "rule").collect();
-    assert!(kinds[0]["kind"] == "plan" && kinds[1]["actions"].to_string().contains("replan") && kinds[2]["kind"] == "plan", "{kinds:#?}");
+    let kinds: Vec<_> =
+        outcome.trace.iter().filter(|record| record["kind"] == "plan" || record["kind"] == "rule").collect();
+    assert!(
+        kinds[0]["kind"] == "plan" && kinds[1]["actions"].to_string().contains("replan") && kinds[2]["kind"] == "plan",
+        "{kinds:#?}"
+    );
     assert_eq!((reads(&outcome, "orders").len(), reads(&outcome, "parcels").len()), (1, 1));
 }
 
 #[test]
 fn a_static_plan_is_made_once() {
-    let outcome = Shop::new().project.query_with(&["--set", "adaptive=off"], &format!("{CHAIN} where c.name like '%1234'"));
+    let outcome =
+        Shop::new().project.query_with(&["--set", "adaptive=off"], &format!("{CHAIN} where c.name like '%1234'"));
     assert_eq!((outcome.rows(), outcome.traced("plan", "text").len()), (vec!["20,20,true"], 1));
 }
 
@@ -45,10 +51,16 @@ fn a_static_plan_is_made_once() {
 fn a_rule_picks_one_half_of_a_contingent_plan_with_no_replan() {
     let shop = Shop::new();
     for (pattern, rows, is_keyed) in [("%c17", 10, true), ("%c%", 20_000, false)] {
-        let outcome = shop.project.query(&format!("select o.note from customers c join sales.orders o on o.customer = c.id where c.name like '{pattern}'"));
+        let outcome = shop.project.query(&format!(
+            "select o.note from customers c join sales.orders o on o.customer = c.id where c.name like '{pattern}'"
+        ));
         assert_eq!((outcome.rows().len(), outcome.traced("plan", "text").len()), (rows, 1));
         assert!(actions(&outcome).contains("activate"), "{}", actions(&outcome));
-        assert!(matches!(reads(&outcome, "orders")[..], [only] if only.contains("WHERE") == is_keyed), "{:?}", outcome.requests());
+        assert!(
+            matches!(reads(&outcome, "orders")[..], [only] if only.contains("WHERE") == is_keyed),
+            "{:?}",
+            outcome.requests()
+        );
     }
 }
 
@@ -75,7 +87,11 @@ fn an_empty_side_cancels_the_other_at_its_source() {
 fn a_fetch_that_turns_out_large_is_replaced_by_a_keyed_one() {
     let outcome = Shop::new().project.query("select count(*) from sales.endless e join carrier.late l on l.id = e.id");
     assert_eq!(outcome.rows(), ["1"]);
-    assert!(matches!(reads(&outcome, "endless")[..], [whole, keyed] if !whole.contains("WHERE") && keyed.contains("WHERE")), "{:?}", outcome.requests());
+    assert!(
+        matches!(reads(&outcome, "endless")[..], [whole, keyed] if !whole.contains("WHERE") && keyed.contains("WHERE")),
+        "{:?}",
+        outcome.requests()
+    );
 }
 
 #[test]
@@ -84,10 +100,15 @@ fn a_join_that_explodes_is_stopped_and_planned_around() {
     // Nearly all of `a` and `b` have the key 0, which their counts of distinct keys do not show.
     let skewed = "select case when value % 2 = 0 then 0 else value end as k, value as v from range(20000)";
     project.table("a.parquet", skewed).table("b.parquet", skewed);
-    project.table("c.parquet", "select value % 20000 as v, (value % 20000) * 2 - value % 20000 as w from range(100000)");
+    project
+        .table("c.parquet", "select value % 20000 as v, (value % 20000) * 2 - value % 20000 as w from range(100000)");
     let outcome = project.query(
         "select count(*) from 'a.parquet' a join 'b.parquet' b on a.k = b.k join 'c.parquet' c on c.v = a.v and c.w = b.v",
     );
     assert_eq!(outcome.rows(), ["100000"]);
-    assert!(outcome.traced("event", "event").iter().any(|event| event.starts_with("threshold")), "{:#?}", outcome.traced("plan", "text"));
+    assert!(
+        outcome.traced("event", "event").iter().any(|event| event.starts_with("threshold")),
+        "{:#?}",
+        outcome.traced("plan", "text")
+    );
 }

@@ -30,7 +30,9 @@ impl Shop {
              create view late as select 3 as id where (select pg_sleep(0.2)::text) = '';
              analyze",
         );
-        let source = |name: &str, url: String| format!("[sources.{name}]\nurl = '{url}'\nlatency = '40ms'\nbandwidth = '2MB/s'\n");
+        let source = |name: &str, url: String| {
+            format!("[sources.{name}]\nurl = '{url}'\nlatency = '40ms'\nbandwidth = '2MB/s'\n")
+        };
         let project = Project::with_catalog(&format!(
             "{}{}[tables.customers]\nurl = 'customers.parquet'\n",
             source("sales", sales.url()),
