@@ -117,7 +117,11 @@ impl Lowering {
                     )
                     .await
                 }
-                (Rel::Opaque(Opaque { plan, .. }), _) => self.delegate(plan.as_ref().clone(), rel).await,
+                (Rel::Opaque(Opaque { plan, .. }), _) => {
+                    let name = plan.display().to_string().to_lowercase();
+                    let name = name.split(':').next().unwrap_or_default();
+                    Ok(self.watch(name, self.delegate(plan.as_ref().clone(), rel).await?))
+                }
                 (Rel::Scan(_) | Rel::Request(_) | Rel::Join(_), _) => {
                     internal_err!("a scan or a join was left out of the plan")
                 }
