@@ -11,6 +11,7 @@ use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Expr;
 
+use crate::bitmap::{lookup, lookup_narrow};
 use crate::{Col, FragmentId};
 
 /// Says that a row whose `expr` is NULL, or not among the values of a fragment's column, will be discarded anyway.
@@ -148,16 +149,8 @@ impl KeySet {
     /// True for every value of `array` that is in the set, and maybe for a few that are not. Never NULL.
     pub fn contains(&self, array: &ArrayRef) -> Result<BooleanArray> {
         let found = match (&self.members, Integers::of(array)?) {
-            (Members::Bitmap { least, words }, Some(integers)) => {
-                let has = |key: i64| {
-                    let bit = key.wrapping_sub(*least) as u64;
-                    words.get((bit / 64) as usize).is_some_and(|word| word >> (bit % 64) & 1 == 1)
-                };
-                match integers {
-                    Integers::Narrow(keys) => BooleanBuffer::collect_bool(keys.len(), |row| has(keys[row].into())),
-                    Integers::Wide(keys) => BooleanBuffer::collect_bool(keys.len(), |row| has(keys[row])),
-                }
-            }
+            (Members::Bitmap { least, words }, Some(Integers::Narrow(keys))) => lookup_narrow(&keys, *least, words),
+            (Members::Bitmap { least, words }, Some(Integers::Wide(keys))) => lookup(&keys, *least, words),
             (Members::Bloom { words }, _) if *array.data_type() == self.data_type => {
                 let hashes = hashes(array)?;
                 BooleanBuffer::collect_bool(hashes.len(), |row| {

@@ -2,6 +2,7 @@
 //! and the key sets that one part of a query sends to another.
 
 mod arithmetic;
+mod bitmap;
 mod column;
 mod compile;
 mod holds;

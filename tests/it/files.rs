@@ -142,6 +142,37 @@ fn folders_become_columns_and_rule_out_files() {
 }
 
 #[test]
+fn a_declared_column_is_in_the_files_or_in_their_folders() {
+    for format in ["parquet", "csv"] {
+        let query = |column: &str| {
+            let project = Project::with_catalog(&format!("[tables.t]\nurl = '*/*.{format}'\ncolumns.{column} = 'int'"));
+            project.table(&format!("month=07/t.{format}"), "select 1 as id, 'x' as name").query("select month from t")
+        };
+        assert_eq!(query("month").rows(), ["7"]);
+        assert!(query("mnoth").error().contains("mnoth"));
+    }
+}
+
+#[test]
+fn spark_timestamps_reach_past_the_range_of_nanoseconds() {
+    use datafusion::parquet::data_type::{Int96, Int96Type};
+    use datafusion::parquet::file::writer::SerializedFileWriter;
+    use datafusion::parquet::schema::parser::parse_message_type;
+
+    let schema = parse_message_type("message t { required int96 until; }").unwrap();
+    let mut file = SerializedFileWriter::new(vec![], schema.into(), Default::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    let last_julian_day = Int96::from(vec![0, 0, 5_373_484]);
+    column.typed::<Int96Type>().write_batch(&[last_julian_day], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    let project = Project::new();
+    let outcome = project.write("t.parquet", file.into_inner().unwrap()).query("select until::date from 't.parquet'");
+    assert_eq!(outcome.rows(), ["9999-12-31"]);
+}
+
+#[test]
 fn a_thousand_shards_need_few_descriptors() {
     let project = Project::new();
     let parquet = data::file("t.parquet", "select 1 as n");

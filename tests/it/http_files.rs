@@ -4,8 +4,10 @@ use std::io::{Read, Write};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use tokio_rustls::{TlsAcceptor, rustls};
+
 use crate::files::gzip;
-use crate::harness::{DeadEnd, FileServer, Outcome, Project, Proxy, data};
+use crate::harness::{DeadEnd, FileServer, Outcome, Project, Proxy, RUNTIME, block_on, data};
 
 const ROWS: usize = 40_000;
 const TOTALS: &str = "select count(*), sum(id), min(version), max(version), max(length(pad)) from t";
@@ -296,4 +298,28 @@ fn the_page_index_narrows_a_large_row_group() {
     let project = Project::new();
     let outcome = project.write("t.parquet", bytes).query("select count(pad), sum(list[1] - id) from 't.parquet'");
     assert_eq!(outcome.rows(), ["300000,0"]);
+}
+
+#[test]
+fn https_needs_a_certificate_that_is_trusted() {
+    let server = serve("t.csv", b"id\n1\n");
+    let (made, plain) = (rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap(), server.address());
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    let config =
+        rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key);
+    let acceptor = TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
+    let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("https://{}/t.csv", listener.local_addr().unwrap());
+    let relay = RUNTIME.spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let Ok(mut client) = acceptor.accept(client).await else { continue };
+            let mut server = tokio::net::TcpStream::connect(plain).await.unwrap();
+            tokio::io::copy_bidirectional(&mut client, &mut server).await.ok();
+        }
+    });
+    let project = table(&url, "");
+    assert!(project.query("select id from t").error().contains("certificate"));
+    let trusted = project.write("root.pem", made.cert.pem()).path("root.pem");
+    assert_eq!(project.env("SSL_CERT_FILE", trusted.to_str().unwrap()).query("select id from t").rows(), ["1"]);
+    relay.abort();
 }

@@ -30,8 +30,6 @@ const HARMLESS: [HeaderName; 4] = [header::ACCEPT, header::ACCEPT_ENCODING, head
 const IDLE: Duration = Duration::from_secs(4);
 /// A reply that takes longer shows a host to which connecting is worth doing ahead.
 const FAR: Duration = Duration::from_millis(8);
-/// Enough connections to fill a gigabit link at 50 ms with column chunks of some 250 kB.
-const WARM: usize = 24;
 
 /// Limits the requests that this process has open at one origin.
 #[derive(Debug, Clone)]
@@ -61,14 +59,14 @@ impl Host {
     }
 
     /// Opens connections for requests that are about to follow, unless the guard is dropped before the host proves far.
-    pub fn warm(&self, url: &Url) -> AbortOnDropHandle<()> {
+    pub fn warm(&self, url: &Url, connections: usize) -> AbortOnDropHandle<()> {
         let (host, url) = (self.clone(), url.clone());
         AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep(FAR).await;
             let (Ok(client), mut warmed) = (client(&url), host.warmed.lock()) else { return };
             if warmed.is_none_or(|at| at.elapsed() > IDLE) {
                 *warmed = Some(Instant::now());
-                for _ in 0..WARM.min(host.free_turns() / 2) {
+                for _ in 0..connections.min(host.free_turns() / 2) {
                     // The client connects, finds that it cannot send HTTP/2, and keeps the connection unused.
                     tokio::spawn(client.head(url.clone()).version(Version::HTTP_2).timeout(IDLE).send());
                 }

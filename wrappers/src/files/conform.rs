@@ -1,11 +1,13 @@
 //! Fits the columns of typed files, Parquet and Arrow, to one table.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::binary::comparison_coercion;
+use itertools::Itertools;
 
 use crate::catalog::Columns;
 
@@ -24,9 +26,9 @@ pub fn plain(stored: &DataType) -> DataType {
 /// Every column of any of `schemas`, by name, in a type that holds them all, or as declared.
 pub fn merge<'a>(schemas: impl IntoIterator<Item = &'a SchemaRef>, declared: &Columns) -> Result<SchemaRef, String> {
     let mut columns: Vec<(&String, DataType)> = vec![];
-    let mut positions = std::collections::HashMap::new();
+    let mut positions = HashMap::new();
     for schema in schemas {
-        if let Some(name) = itertools::Itertools::duplicates(schema.fields().iter().map(|field| field.name())).next() {
+        if let Some(name) = schema.fields().iter().map(|field| field.name()).duplicates().next() {
             return Err(format!("two columns are named {name:?}"));
         }
         for field in schema.fields() {
@@ -45,6 +47,11 @@ pub fn merge<'a>(schemas: impl IntoIterator<Item = &'a SchemaRef>, declared: &Co
         }
     }
     Ok(Arc::new(Schema::new(columns.into_iter().map(|(name, of)| Field::new(name, of, true)).collect::<Vec<_>>())))
+}
+
+/// The warning for a column that only a later shard has.
+pub fn left_out(table: &str, column: &str) -> String {
+    format!("{table}: column {column:?} is left out, as the files that described the table lack it")
 }
 
 /// The same values in another type, or an error if any would be lost or rounded.

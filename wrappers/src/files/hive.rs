@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringViewArray, UInt64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray, UInt64Array};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, UInt64Type};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, UInt64Type};
 use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
@@ -56,7 +56,7 @@ impl Hive {
             description.columns.push(ColumnStatistics { width: Some(0.0), indexed: true, ..Default::default() });
             hive.columns.push(column);
         }
-        description.schema = Arc::new(datafusion::arrow::datatypes::Schema::new(fields));
+        description.schema = Arc::new(Schema::new(fields));
         Ok(hive)
     }
 
@@ -67,7 +67,6 @@ impl Hive {
 
     /// Which of `count` shards pass the filters and keys of `scan` that name only these columns.
     pub fn prune(&self, count: usize, scan: &Scan, session: &SessionState) -> datafusion::common::Result<Vec<usize>> {
-        use datafusion::arrow::array::AsArray;
         let ours = |(column, position): &(Col, usize)| {
             Some((column.clone(), Arc::clone(self.columns.get(position.checked_sub(self.first)?)?)))
         };
@@ -88,6 +87,11 @@ impl Hive {
         let kept = Sieve::apply(&Sieve::all(&filters, &keys, &columns, session)?, all.clone()).unwrap_or(all);
         Ok(kept.column(columns.len() - 1).as_primitive::<UInt64Type>().values().iter().map(|n| *n as usize).collect())
     }
+}
+
+/// Whether a folder of `path` gives this column a value.
+pub fn names(path: &str, column: &str) -> bool {
+    pairs(path).any(|(name, _)| name == column)
 }
 
 fn pairs(path: &str) -> impl Iterator<Item = (&str, &str)> {

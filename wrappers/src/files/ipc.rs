@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::io::SyncIoBridge;
 use tukwila_algebra::{Batches, Col, Scan, Sieve, schema_of};
 
-use super::conform::convert;
+use super::conform::{convert, left_out};
 use super::contain::contain;
 use super::flow::Pieces;
 use super::shard::Shard;
@@ -32,13 +32,17 @@ pub fn read(shard: &Shard, pieces: Pieces, scan: &Scan, context: &ScanContext) -
     let columns: Vec<Col> = scan.reads.iter().map(|(column, _)| column.clone()).collect();
     let sieves = Sieve::all(&scan.filters, &scan.keys, &columns, context.session.as_ref())?;
     let output: Vec<usize> = scan.output.iter().filter_map(|out| columns.iter().position(|c| c == out)).collect();
-    let table = &scan.table.description.schema;
+    let (table, name, part) =
+        (Arc::clone(&scan.table.description.schema), scan.table.name.clone(), context.part.clone());
     let fields: Vec<_> = scan.reads.iter().map(|(_, position)| table.field(*position).clone()).collect();
     let (shard, schema, size) = (shard.clone(), schema_of(&columns), context.session.config().batch_size());
     let mut builder = RecordBatchReceiverStreamBuilder::new(schema_of(&scan.output), 2);
     let sender = builder.tx();
     let decode = move |bytes| {
         let mut reader = contain(|| open(bytes)).map_err(|error| failed(&shard, error))?;
+        for field in reader.schema().fields().iter().filter(|field| table.index_of(field.name()).is_err()) {
+            part.warn(left_out(&name, field.name()));
+        }
         while let Some(stored) = contain(|| reader.next().transpose()).map_err(|error| failed(&shard, error))? {
             for start in (0..stored.num_rows()).step_by(size) {
                 let stored = stored.slice(start, size.min(stored.num_rows() - start));

@@ -32,7 +32,7 @@ use self::hive::Hive;
 use self::parquet::Parquet;
 use self::sequential::Sequential;
 use self::shard::{Finder, Found, Shard};
-use self::transfer::{Address, Meter, Route};
+use self::transfer::{Address, Meter, Route, Spool};
 use crate::catalog::{FilesSpec, Format};
 use crate::{Error, Relation, Result, ScanContext, Secret, Source, Wrapper, text};
 
@@ -94,8 +94,9 @@ impl Files {
             (0..copies.len()).for_each(|copy| collector.proved_equal(copy));
         }
         let headers = copies.iter().map(|copy| headers(&copy.headers)).collect::<Result<_, _>>()?;
-        let meter = Meter::new(collector.clone(), &found[0].addresses, hints);
-        Ok(Route { collector, meter, headers, concurrency, identical, single: found.len() == 1 })
+        let single = found.len() == 1;
+        let meter = Meter::new(collector.clone(), found[0].addresses[0].site(), single && copies.len() > 1, hints);
+        Ok(Route { collector, meter, spool: Spool::default(), headers, concurrency, identical, single })
     }
 }
 
@@ -129,7 +130,9 @@ impl Wrapper for Files {
             route,
         });
         let declared: Vec<_> = spec.text.columns.iter().map(|(name, of)| (name.clone(), of.0.clone())).collect();
-        let reader = |format| Some(self.reader.get_or_init(|| text::Reader::new(format, spec.text.clone())));
+        let mut options = spec.text.clone();
+        options.columns.retain(|name, _| !paths.iter().take(1).any(|path| hive::names(path, name)));
+        let reader = |format| Some(self.reader.get_or_init(|| text::Reader::new(format, options.clone())));
         let sequential = async |reader| {
             let (sequential, description) = Sequential::open(Arc::clone(&shards), reader, &declared).await?;
             Ok::<_, Error>((Contents::Sequential(Arc::new(sequential)), description))
@@ -145,6 +148,10 @@ impl Wrapper for Files {
             Format::Arrow => sequential(None).await?,
         };
         let hive = Arc::new(Hive::new(&paths, &declared, &mut description)?);
+        let typed = matches!(format, Format::Parquet | Format::Arrow);
+        if let Some((name, _)) = declared.iter().find(|(name, _)| typed && description.schema.index_of(name).is_err()) {
+            return Err(shards.all[0].unreadable(format!("`columns` names {name:?}, but the file has no such column")));
+        }
         Ok(Arc::new(FileSource { shards, description, hive, contents }))
     }
 }

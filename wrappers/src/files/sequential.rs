@@ -54,7 +54,7 @@ impl Sequential {
         reader: Option<&text::Reader>,
         declared: &Columns,
     ) -> Result<(Self, Description)> {
-        let early = shards.all.len().min(shards.route.concurrency);
+        let early = shards.all.len().min(2 * shards.route.concurrency);
         let (ahead, kept) = (ahead(&shards), if shards.reused { KEPT_IF_REUSED } else { KEPT } / early);
         let begin = |Shard { place, object }: &Shard| {
             let again = matches!(object, Object::Remote(_)).then(|| object.clone())?;

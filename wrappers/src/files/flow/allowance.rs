@@ -29,6 +29,11 @@ impl Allowance {
             self.returned.notified().await;
         }
     }
+
+    /// Has `fits` asked again.
+    pub fn reconsider(&self) {
+        self.returned.notify_one();
+    }
 }
 
 impl Drop for Share {

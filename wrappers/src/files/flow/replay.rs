@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use twox_hash::XxHash64;
 
@@ -91,7 +91,6 @@ impl Prefix {
         file: impl Stream<Item = Result<Bytes, E>> + Send + Unpin + 'static,
         differs: impl FnOnce() -> E + Send + 'static,
     ) -> BoxStream<'static, Result<Bytes, E>> {
-        use futures::{TryFutureExt, TryStreamExt};
         let skip = async move {
             let (mut file, mut seen, mut piece) = (file.fuse(), Self::default(), Bytes::new());
             while seen.length < self.length {

@@ -6,8 +6,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use datafusion::arrow::array::{Array, ArrayRef, UInt32Array};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::parquet::basic::Encoding;
@@ -17,6 +16,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 
 use super::column::{Rows, Values, corrupt};
 use super::hybrid::Hybrid;
+use super::nulls::{Nulls, spread};
 use super::plain::{Plain, Positions, Shape};
 
 pub struct Flat {
@@ -33,10 +33,7 @@ pub struct Flat {
 struct DataPage {
     /// Its first row.
     start: usize,
-    /// Which rows have a value, unless all do.
-    valid: Option<BooleanBuffer>,
-    /// A row, and how many values come before it.
-    counted: (usize, usize),
+    nulls: Option<Nulls>,
     values: Encoded,
 }
 
@@ -90,16 +87,19 @@ impl Flat {
     fn read_page(&mut self, rows: Positions) -> Result<Values> {
         let page = self.page.as_mut().expect("a page was turned to");
         let mut ranks = vec![];
-        let (positions, valid) = page.values_of(rows, &mut ranks);
+        let (positions, valid) = match page.nulls.as_ref().map(|nulls| nulls.values_of(rows.clone(), &mut ranks)) {
+            Some((positions, valid)) => (positions, Some(valid)),
+            None => (rows, None),
+        };
         let codes = match &mut page.values {
             Encoded::Plain(plain) => {
                 let dictionary = plain.read(positions, self.shape, &self.data_type)?;
                 let Some(valid) = valid else { return Ok(Values::Plain(dictionary)) };
-                let codes = spread(0..dictionary.len() as u32, valid);
+                let codes = spread((0..dictionary.len() as u32).collect(), valid);
                 return Ok(Values::Plain(Values::Coded { codes, dictionary }.array()?));
             }
             Encoded::Codes(hybrid) => {
-                let mut codes = Vec::with_capacity(positions.len());
+                let mut codes = Vec::with_capacity(positions.len() + 8);
                 match positions {
                     Positions::Range(range) => hybrid.read(range.start, range.end, &mut codes)?,
                     Positions::Chosen(base, offsets) => hybrid.pick(base, offsets, &mut codes)?,
@@ -114,7 +114,7 @@ impl Flat {
         }
         let codes = match valid {
             None => codes.into(),
-            Some(valid) => spread(codes.into_iter(), valid),
+            Some(valid) => spread(codes, valid),
         };
         Ok(Values::Coded { codes, dictionary })
     }
@@ -162,50 +162,11 @@ impl Flat {
                 (_, None) => Encoded::Plain(Plain::new(values)),
                 _ => return Err(corrupt("a page has an encoding that the footer does not list")),
             };
-            self.page = Some(DataPage { start: self.end, valid, counted: (0, 0), values });
+            self.page = Some(DataPage { start: self.end, nulls: valid.map(Nulls::new), values });
             self.end += count;
         }
         Ok(self.page.as_ref().map_or(0, |page| page.start))
     }
-}
-
-impl DataPage {
-    /// Where the values of `rows` are, since NULLs are not stored, and which of the rows have one, unless all do.
-    fn values_of<'a>(
-        &mut self,
-        rows: Positions<'a>,
-        ranks: &'a mut Vec<u32>,
-    ) -> (Positions<'a>, Option<BooleanBuffer>) {
-        let Some(valid) = &self.valid else { return (rows, None) };
-        let mut rank = |row: usize| {
-            let (last, before) = self.counted;
-            self.counted = (row, before + ones(valid.values(), last, row));
-            self.counted.1
-        };
-        match rows {
-            Positions::Range(rows) => {
-                (Positions::Range(rank(rows.start)..rank(rows.end)), Some(valid.slice(rows.start, rows.len())))
-            }
-            Positions::Chosen(base, offsets) => {
-                let row = |index: usize| base.wrapping_add(offsets[index] as usize);
-                let present = BooleanBuffer::collect_bool(offsets.len(), |index| valid.value(row(index)));
-                ranks.extend(present.set_indices().map(|index| rank(row(index)) as u32));
-                (Positions::Chosen(0, ranks), Some(present))
-            }
-        }
-    }
-}
-
-/// How many bits are set from `start` up to `end`.
-#[inline]
-fn ones(bits: &[u8], mut start: usize, end: usize) -> usize {
-    let mut count = 0;
-    while start < end {
-        let step = (end - start).min(32);
-        count += (super::hybrid::word(bits, start) & ((1 << step) - 1)).count_ones() as usize;
-        start += step;
-    }
-    count
 }
 
 /// A page's levels, which are `size` bytes at `start`, and the values after them.
@@ -217,16 +178,8 @@ fn split(page: &Bytes, start: u32, size: u32) -> Result<(Bytes, Bytes)> {
     Ok((page.slice(start..end), page.slice(end..)))
 }
 
-/// `codes` at the rows that are `valid`, and NULL between them.
-fn spread(codes: impl Iterator<Item = u32>, valid: BooleanBuffer) -> UInt32Array {
-    let mut all = vec![0; valid.len()];
-    valid.set_indices().zip(codes).for_each(|(row, code)| all[row] = code);
-    UInt32Array::new(all.into(), Some(NullBuffer::new(valid)))
-}
-
 /// The values of several pages, still coded if all are.
 fn joined(mut parts: Vec<Values>) -> Result<Values> {
-    use datafusion::arrow::array::AsArray;
     if parts.len() == 1 {
         return Ok(parts.remove(0));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::basic::{SortOrder, Type};
@@ -73,10 +73,7 @@ impl Footer {
             return Err(ParquetError::General("the footer names bytes that the file does not have".to_owned()));
         }
         let stored = ArrowReaderMetadata::try_new(Arc::clone(&metadata), ArrowReaderOptions::new())?;
-        let plain = |field: &Arc<Field>| Field::clone(field).with_data_type(conform::plain(field.data_type()));
-        let schema = Arc::new(Schema::new(stored.schema().fields().iter().map(plain).collect::<Vec<_>>()));
-        let arrow = ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema))?;
-        let (columns, mut leaves) = (arrow.parquet_schema(), Vec::<Range<usize>>::new());
+        let (columns, mut leaves) = (stored.parquet_schema(), Vec::<Range<usize>>::new());
         for leaf in 0..columns.num_columns() {
             match leaves.last_mut() {
                 Some(last) if columns.get_column_root_idx(last.start) == columns.get_column_root_idx(leaf) => {
@@ -85,9 +82,22 @@ impl Footer {
                 _ => leaves.push(leaf..leaf + 1),
             }
         }
-        if leaves.len() != arrow.schema().fields().len() {
+        if leaves.len() != stored.schema().fields().len() {
             return Err(ParquetError::General("a group in the schema has no columns".to_owned()));
         }
+        let plain = |(field, leaves): (&Arc<Field>, &Range<usize>)| {
+            Field::clone(field).with_data_type(
+                match (field.data_type(), columns.column(leaves.start).physical_type()) {
+                    // Spark's timestamps. As nanoseconds, those past the year 2262 would wrap around.
+                    (DataType::Timestamp(_, zone), Type::INT96) => {
+                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                    }
+                    (stored, _) => conform::plain(stored),
+                },
+            )
+        };
+        let schema = Arc::new(Schema::new(stored.schema().fields().iter().zip(&leaves).map(plain).collect::<Vec<_>>()));
+        let arrow = ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema))?;
         let (spans, page_index) = (Spans::new(shard.object.clone(), length, tail), OnceCell::new());
         Ok(Self { shard: shard.clone(), length, arrow, leaves, spans, page_index })
     }

@@ -106,9 +106,7 @@ impl Footers {
         let read = async || {
             let footer = Footer::read(&self.shards.all[index]).await?;
             for field in footer.schema().fields().iter().filter(|field| self.schema.index_of(field.name()).is_err()) {
-                let (table, column) = (&self.shards.name, field.name());
-                let text = format!("{table}: column {column:?} is left out, as the files that described it lack it");
-                self.shards.route.collector.warn(text);
+                self.shards.route.collector.warn(conform::left_out(&self.shards.name, field.name()));
             }
             Ok::<_, Error>(Arc::new(footer))
         };

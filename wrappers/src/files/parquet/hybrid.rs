@@ -94,7 +94,7 @@ impl Hybrid {
     }
 
     /// Moves on to the run that holds the value at `position`.
-    #[inline]
+    #[inline(always)]
     fn seek(&mut self, position: usize) -> Result<()> {
         let short = || corrupt("a page has too few values");
         while self.end <= position {
@@ -126,18 +126,12 @@ impl Hybrid {
 
 #[inline]
 fn packed(bits: &[u8], width: usize, index: usize) -> u32 {
-    (word(bits, index * width) & ((1 << width) - 1)) as u32
-}
-
-/// At least 57 bits from bit `start` on, or as many as there are.
-#[inline]
-pub fn word(bits: &[u8], start: usize) -> u64 {
-    let rest = &bits[start / 8..];
+    let rest = &bits[index * width / 8..];
     let word = match rest.first_chunk() {
         Some(word) => u64::from_le_bytes(*word),
         None => rest.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)),
     };
-    word >> (start % 8)
+    (word >> (index * width % 8) & ((1 << width) - 1)) as u32
 }
 
 /// Appends up to `groups` groups of eight values, short of those at the very end of `bits`, and says how many.

@@ -8,6 +8,7 @@ mod footer;
 mod footers;
 mod group;
 mod hybrid;
+mod nulls;
 mod pages;
 mod plain;
 mod program;

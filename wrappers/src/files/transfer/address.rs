@@ -14,6 +14,7 @@ use reqwest::{Method, Response, StatusCode};
 use tukwila_monitor::{Attempt, Fault};
 
 use super::local::{LocalFile, pipe};
+use super::meter::UNITS_PER_MIRROR;
 use super::remote::{Route, Version};
 use crate::SecretUrl;
 use crate::files::flow::Pieces;
@@ -36,6 +37,11 @@ pub enum Wanted {
     From(u64),
     Last(u64),
 }
+
+/// The range that asks only which version a copy has.
+pub const PROBE: Range<u64> = 0..1;
+/// Enough connections to fill a gigabit link at 50 ms with column chunks of some 250 kB.
+const WARM: usize = 24;
 
 pub struct Reply {
     /// Whether it is the range that was wanted. Otherwise it is the whole file.
@@ -123,8 +129,12 @@ impl Address {
         let turn = host.turn(attempt).await;
         attempt.request(&wanted.map_or_else(|| format!("GET {self}"), |wanted| format!("GET {self} {wanted}")));
         let sent = Instant::now();
-        // Ranges follow a footer, and would each wait a round trip for a connection.
-        let _warming = (route.single && matches!(wanted, Some(Wanted::Last(_)))).then(|| host.warm(&url));
+        // Ranges follow a footer or a probe, and would each wait a round trip for a connection.
+        let _warming = match wanted {
+            Some(Wanted::Last(_)) if route.single => Some(host.warm(&url, WARM)),
+            Some(Wanted::Between(PROBE)) => Some(host.warm(&url, UNITS_PER_MIRROR)),
+            _ => None,
+        };
         let response = http::send(Method::GET, url, headers, None).await.map_err(|fault| self.blame(fault))?;
         route.meter.answered(sent.elapsed(), handshakes);
         attempt.received(0);

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use tukwila_algebra::Link;
 use tukwila_monitor::Collector;
 
-use super::Address;
 use super::traffic::{Flight, Traffic};
 use crate::catalog::Hints;
 use crate::files::flow::{Allowance, Share};
@@ -28,13 +27,14 @@ pub struct Meter {
 const FIRST_WINDOW: usize = 12 << 20;
 /// With mirrors, what a slow one was given holds up the end, so each starts with little.
 const FIRST_WINDOW_PER_MIRROR: usize = 1 << 20;
+pub(super) const UNITS_PER_MIRROR: usize = 4;
 const MAX_WINDOW: usize = 64 << 20;
 const UNITS_PER_WINDOW: usize = 12;
 
 impl Meter {
-    pub fn new(collector: Collector, copies: &[Address], hints: Hints) -> Self {
-        let window = if copies.len() > 1 { copies.len() * FIRST_WINDOW_PER_MIRROR } else { FIRST_WINDOW };
-        let (traffic, (round_trip, in_flight)) = (Traffic::of(copies[0].site()), Default::default());
+    pub fn new(collector: Collector, site: String, striped: bool, hints: Hints) -> Self {
+        let window = if striped { FIRST_WINDOW_PER_MIRROR } else { FIRST_WINDOW };
+        let (traffic, (round_trip, in_flight)) = (Traffic::of(site), Default::default());
         Self { collector, hints, round_trip, window: window.into(), in_flight, traffic }
     }
 
@@ -48,9 +48,15 @@ impl Meter {
         *least = Some(least.map_or(after / (1 + handshakes), |least| least.min(after)));
     }
 
+    /// One more copy takes a share of the work.
+    pub fn widen(&self) {
+        self.window.fetch_add(FIRST_WINDOW_PER_MIRROR, Relaxed);
+        self.in_flight.reconsider();
+    }
+
     /// The most that one request should ask for.
     pub fn unit(&self) -> u64 {
-        (self.window.load(Relaxed) / UNITS_PER_WINDOW) as u64
+        (self.window.load(Relaxed) / UNITS_PER_WINDOW).max(FIRST_WINDOW_PER_MIRROR / UNITS_PER_MIRROR) as u64
     }
 
     /// Waits until the link has room for a request of this size.

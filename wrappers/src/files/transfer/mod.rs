@@ -6,6 +6,7 @@ mod local;
 mod meter;
 mod ranges;
 mod remote;
+mod spool;
 mod traffic;
 
 use std::ops::Range;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 pub use local::{LocalFile, is_pipe};
 pub use meter::Meter;
 pub use remote::{Remote, Route};
+pub use spool::Spool;
 
 use super::flow::Pieces;
 use crate::{Error, Result};

@@ -4,7 +4,7 @@
 //! the server ignores `Range`, compresses the body or names no version, the file has changed, or a mirror calls it by
 //! another name: the whole file is saved here, checked against every range handed on so far, and read from then on.
 
-use std::io::Write;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -12,13 +12,12 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use tempfile::{NamedTempFile, TempPath};
 use tukwila_monitor::{Attempt, Fault};
 use twox_hash::XxHash64;
 
 use super::address::{Reply, Wanted};
-use super::local::LocalFile;
 use super::remote::Remote;
+use super::spool::Saved;
 use crate::Result;
 use crate::files::flow::background;
 
@@ -28,13 +27,7 @@ pub struct Ledger {
     given: Mutex<Vec<(Range<u64>, u64)>>,
     saved: OnceLock<Saved>,
     /// One download at a time from each copy.
-    saving: Mutex<std::collections::HashMap<usize, Arc<tokio::sync::Mutex<()>>>>,
-}
-
-#[derive(Debug)]
-struct Saved {
-    file: LocalFile,
-    _deletes: TempPath,
+    saving: Mutex<HashMap<usize, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Remote {
@@ -65,8 +58,8 @@ impl Remote {
                 return Ok(bytes);
             }
         }
-        let saved = &self.ledger.saved.get().expect("an attempt gives the range or saves the file").file;
-        saved.read(wanted.within(saved.length()))
+        let saved = self.ledger.saved.get().expect("an attempt gives the range or saves the file");
+        Ok(saved.read(wanted.within(saved.length())).map_err(unsaved)?)
     }
 
     /// The range, or `None` once the file is saved.
@@ -117,28 +110,28 @@ impl Remote {
     }
 
     async fn save(&self, mut whole: Reply, attempt: &Attempt) -> Result<(), Fault> {
-        let unsaved =
-            |error: &dyn std::error::Error| Fault::permanent(format!("cannot keep a temporary copy: {error}"));
-        let mut temporary = NamedTempFile::with_prefix("tukwila-").map_err(|error| unsaved(&error))?;
+        let mut file = Saved::new(&self.route.spool);
         while let Some(piece) = whole.body.try_next().await? {
-            temporary.write_all(&piece).map_err(|error| unsaved(&error))?;
+            file.append(&piece).map_err(unsaved)?;
         }
-        let path = temporary.into_temp_path();
-        let file = LocalFile::new("a temporary copy", &path)?;
         let given = self.ledger.given.lock();
         if self.ledger.saved.get().is_some() {
             return Ok(());
         }
         let mut same = *self.length.get_or_init(|| file.length()) == file.length();
         for (range, hash) in given.iter() {
-            same = same && XxHash64::oneshot(0, &file.read(range.clone()).map_err(|error| unsaved(&error))?) == *hash;
+            same = same && XxHash64::oneshot(0, &file.read(range.clone()).map_err(unsaved)?) == *hash;
         }
         if !same {
             return Err(self.differs(attempt)());
         }
-        self.ledger.saved.get_or_init(|| Saved { file, _deletes: path });
+        self.ledger.saved.get_or_init(|| file);
         Ok(())
     }
+}
+
+fn unsaved(error: std::io::Error) -> Fault {
+    Fault::permanent(format!("cannot keep a temporary copy: {error}"))
 }
 
 fn joined(mut pieces: Vec<Bytes>) -> Bytes {

@@ -10,9 +10,10 @@ use reqwest::header::HeaderMap;
 use tokio::sync::SetOnce;
 use tukwila_monitor::{Attempt, Collector, Fault, FaultKind};
 
-use super::address::{Address, Reply, Wanted};
+use super::address::{Address, PROBE, Reply, Wanted};
 use super::meter::Meter;
 use super::ranges::Ledger;
+use super::spool::Spool;
 use crate::Error;
 use crate::files::flow::{Background, Prefix, background};
 
@@ -36,6 +37,7 @@ pub struct Remote {
 pub struct Route {
     pub collector: Collector,
     pub meter: Meter,
+    pub spool: Spool,
     /// By copy.
     pub headers: Vec<HeaderMap>,
     pub concurrency: usize,
@@ -87,12 +89,13 @@ impl Remote {
         let probe = |(copy, address): (usize, &Address)| {
             let (address, route, pinned) = (address.clone(), Arc::clone(&self.route), Arc::clone(&self.pinned));
             async move {
-                let ask = async |attempt| address.get(Some(&Wanted::Between(0..1)), None, &route, &attempt).await;
+                let ask = async |attempt| address.get(Some(&Wanted::Between(PROBE)), None, &route, &attempt).await;
                 let reply = route.collector.run_on(copy, ask).await.ok()?.filter(|reply| reply.partial)?;
                 // A connection is kept for the next request only once its body has been read.
                 reply.body.count().await;
                 let pinned = pinned.wait().await;
-                pinned.is(&reply.version?, route.identical).then(|| route.collector.proved_equal(copy))
+                pinned.is(&reply.version?, route.identical).then(|| route.collector.proved_equal(copy))?;
+                (copy != pinned.copy).then(|| route.meter.widen())
             }
         };
         self.probes.lock().get_or_insert_with(|| background(join_all(self.addresses.iter().enumerate().map(probe))));
