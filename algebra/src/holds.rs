@@ -58,7 +58,7 @@ impl<'a> Test<'a> {
     fn of(condition: &'a Expr) -> Option<(&'a Expr, Vec<Self>)> {
         use Operator::*;
         // Whether 0.0 equals -0.0 depends on who compares them.
-        let sure = |value: &&ScalarValue| !value.is_null() && !(value.data_type().is_floating() && is_zero(value));
+        let sure = |value: &&ScalarValue| !(value.is_null() || value.data_type().is_floating() && is_zero(value));
         let compare = |operator, constant: &'a Expr| Some(Self::Compare(operator, constant.as_literal().filter(sure)?));
         match condition {
             Expr::IsNull(subject) => Some((subject, vec![Self::Null])),

@@ -23,7 +23,7 @@ pub struct Composed {
 pub enum Part {
     Read(NodeId),
     /// The query seems to ask for nothing that it holds, so it is not contacted. The plan will show if that was right.
-    Deferred(Holds),
+    Deferred(Box<Holds>),
 }
 
 impl Composed {
@@ -72,8 +72,10 @@ impl Resolver<'_> {
         let part = |(member, holds): (&String, Option<Holds>)| {
             Ok((
                 member.clone(),
-                holds
-                    .map_or_else(|| self.declared(member, place).map(Part::Read), |holds| Ok(Part::Deferred(holds)))?,
+                holds.map_or_else(
+                    || self.declared(member, place).map(Part::Read),
+                    |holds| Ok(Part::Deferred(Box::new(holds))),
+                )?,
             ))
         };
         members.into_iter().map(part).collect()

@@ -158,7 +158,7 @@ impl Site {
             }
             Ok(())
         };
-        self.collector.run_alone(|attempt| read(attempt)).await?;
+        self.collector.run_alone(read).await?;
         Ok(delivered.take())
     }
 
