@@ -29,6 +29,15 @@ fn codes_stay_text_and_shards_are_matched_by_name() {
 }
 
 #[test]
+fn a_shard_with_no_rows_does_not_decide_the_types() {
+    let project = Project::new();
+    project.write("s/a.csv", "v\n").write("s/b.csv", "").write("s/c.csv", "v\n9\n10\n");
+    project.write("s/a.json", "[]").write("s/b.json", "[{\"v\":10}]");
+    assert_eq!(project.query("select max(v) from 's/*.csv'").rows(), ["10"]);
+    assert_eq!(project.query("select max(v) from 's/*.json'").rows(), ["10"]);
+}
+
+#[test]
 fn quoted_line_breaks_end_no_row() {
     let project = Project::new();
     project.write("t.csv", "a,b\n".to_owned() + &"1,\"x\n2,y\"\n".repeat(3_000_000));

@@ -76,8 +76,9 @@ impl Sequential {
         Ok((table, description))
     }
 
-    /// Describes the table by the head of its first shard that is not empty.
+    /// Describes the table by the head of its first shard that has rows.
     async fn infer(&self, reader: &text::Reader) -> Result<Arc<Layout>> {
+        let mut rowless = None;
         for (index, shard) in self.shards.all.iter().enumerate() {
             let (mut pieces, compressed) = self.plain(index).await?;
             let (mut bytes, mut whole, mut wanted) = (vec![], false, HEAD);
@@ -90,18 +91,22 @@ impl Sequential {
                         Err(_) => break,
                     }
                 }
-                if whole && bytes.is_empty() && index + 1 < self.shards.all.len() {
-                    break;
-                }
+
                 let known = (whole && self.shards.all.len() == 1).then_some(bytes.len() as u64);
                 let length = known.or(self.length(index).map(|n| if compressed { n * COMPRESSION_RATIO } else { n }));
                 if let Some(layout) = reader.describe(Head { place: &shard.place, bytes: &bytes, whole, length })? {
-                    return Ok(layout);
+                    let Description { schema, rows, .. } = layout.description();
+                    if !whole || rows.is_none_or(|rows| rows > 0.0) {
+                        return Ok(layout);
+                    } else if rowless.is_none() || !schema.fields().is_empty() {
+                        rowless = Some(layout);
+                    }
+                    break;
                 }
                 wanted = wanted.max(2 * bytes.len());
             }
         }
-        unreachable!("the last shard is described or refused once it is whole")
+        Ok(rowless.expect("a shard is described or refused once it is whole"))
     }
 
     /// The stored bytes of all shards, where those of unknown length are taken to be like the one at `index`.
