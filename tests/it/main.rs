@@ -17,7 +17,6 @@ mod partial;
 mod rest;
 mod rules;
 mod planning;
-mod rest;
 mod s3;
 mod sql;
 mod statements;
