@@ -17,9 +17,14 @@ const STREAMING_ROWS: f64 = 300_000.0;
 /// A build side of more bytes than this goes straight to its join, which would otherwise spill it a second time.
 const LARGE_BUILD_BYTES: f64 = 32e6;
 
+/// Up to so many, a replan takes a few milliseconds.
+const MANY_JOINS: usize = 40;
+
 pub struct Planner<'a> {
     pub adaptive: Adaptive,
     pub facts: &'a dyn Facts,
+    /// How many are left to plan.
+    pub joins: usize,
     pub kept: &'a mut SearchState,
     /// Each after its inputs.
     pub fragments: Vec<Fragment>,
@@ -79,6 +84,9 @@ impl Planner<'_> {
         let guessed = self.kept.knowledge.result(fragment.id).estimate.guessed;
         match (role, self.adaptive) {
             (Role::Output | Role::Scalar, _) | (_, Adaptive::Off) => {}
+            (_, Adaptive::On) if !guessed && self.joins > MANY_JOINS => {
+                fragment.rules.push(rules::replan_if_far_off(fragment.id))
+            }
             (_, Adaptive::On) if !guessed => fragment.rules.push(rules::replan_if_surprised(fragment.id)),
             _ => fragment.rules.push(rules::replan_when_closed(fragment.id)),
         }

@@ -57,7 +57,10 @@ impl Optimizer {
     pub fn plan(&mut self, facts: &dyn Facts) -> Result<()> {
         self.drop_needless(facts);
         let earlier = std::mem::take(&mut self.fragments);
-        let mut planner = Planner { adaptive: self.adaptive, facts, kept: &mut self.kept, fragments: vec![] };
+        let unstarted = earlier.iter().filter(|fragment| facts.progress(fragment.id) == Progress::Planned);
+        let nodes = unstarted.flat_map(|fragment| fragment.root.nodes());
+        let joins = nodes.filter(|node| matches!(node, Rel::Join(_))).count();
+        let mut planner = Planner { adaptive: self.adaptive, facts, joins, kept: &mut self.kept, fragments: vec![] };
         let (mut undone, mut renamed, mut started) = (HashMap::default(), HashMap::default(), HashSet::default());
         for mut fragment in earlier {
             let progress = facts.progress(fragment.id);

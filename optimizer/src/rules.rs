@@ -13,6 +13,13 @@ pub fn replan_if_surprised(fragment: FragmentId) -> String {
     )
 }
 
+/// For a plan so large that making it again takes longer than joining a few thousand rows in a poor order.
+pub fn replan_if_far_off(fragment: FragmentId) -> String {
+    format!(
+        "when closed({fragment}) if card({fragment}) > 2 * est_card({fragment}) + 10000 or card({fragment}) = 0 then replan"
+    )
+}
+
 /// For a partial plan.
 pub fn replan_when_closed(fragment: FragmentId) -> String {
     format!("when closed({fragment}) then replan")

@@ -13,6 +13,9 @@ use crate::knowledge::Knowledge;
 /// The exact search visits up to 3^n pairs of sets, which at this size takes under a millisecond.
 const MOST_LEAVES_SEARCHED: usize = 11;
 
+/// A column is matched against so many of the equal columns that have fewer values; the rest seldom say more.
+const SHARPEST_KEYS: usize = 4;
+
 // Relative cost of a row that is put in a hash table, looked up in one, and given out.
 const BUILD: f64 = 4.0;
 const PROBE: f64 = 1.0;
@@ -122,7 +125,8 @@ impl<'a> Search<'a> {
         for class in &self.classes {
             for (_, universes) in class.iter().filter(|(leaf, _)| set >> leaf & 1 == 1) {
                 let earlier = class.iter().zip(universes).filter(|((leaf, _), _)| set >> leaf & 1 == 1);
-                rows -= earlier.map(|(_, universe)| *universe).reduce(f64::min).map_or(0.0, f64::ln);
+                rows -=
+                    earlier.take(SHARPEST_KEYS).map(|(_, universe)| *universe).reduce(f64::min).map_or(0.0, f64::ln);
             }
         }
         rows += self.factors.iter().filter(|(needs, _)| needs & !set == 0).map(|(_, factor)| factor.ln()).sum::<f64>();
@@ -214,9 +218,11 @@ impl<'a> Search<'a> {
         let mut known: HashMap<Set, f64> = HashMap::default();
         while trees.len() > 1 {
             let reach = trees.iter().map(|tree| self.reach(tree.set)).collect_vec();
-            let pairs = (0..trees.len()).cartesian_product(0..trees.len());
-            let pairs =
-                pairs.filter(|&(left, right)| left != right && self.graph.can_join(trees[left].set, trees[right].set));
+            let pairs = (0..trees.len()).tuple_combinations().filter_map(|(one, other)| {
+                [(one, other), (other, one)]
+                    .into_iter()
+                    .find(|&(left, right)| self.graph.can_join(trees[left].set, trees[right].set))
+            });
             let (connected, apart): (Vec<_>, Vec<_>) =
                 pairs.partition(|&(left, right)| reach[left] & trees[right].set != 0);
             let costs = if connected.is_empty() { apart } else { connected }.into_iter().map(|(left, right)| {

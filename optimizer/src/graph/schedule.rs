@@ -21,6 +21,8 @@ const USEFUL_SHARE: f64 = 0.75;
 const FEW_KEYS: f64 = 1000.0;
 /// More rows than this make a key set that takes longer to build than most scans.
 const MOST_KEYS: f64 = 8e6;
+/// Of the leaves that could give keys for one column, only so many are considered: a hundred would make the search cubic.
+const MOST_GIVERS: usize = 6;
 /// A wait that is felt before a first row.
 const FELT_SECONDS: f64 = 0.5;
 
@@ -104,6 +106,7 @@ impl Scheduler {
         // Keys travel on, so what one leaf may not tell a source, no leaf of its graph may.
         let private = private.into_iter().flatten().collect();
         let mut passages = graph.passages().into_iter().into_group_map_by(|passage| passage.to);
+        let estimates = graph.leaves.iter().map(|leaf| knowledge.estimate(&leaf.rel)).collect_vec();
         let (mut inputs, mut steps) = (vec![], vec![]);
         for (leaf, rel) in graph.leaves.iter().map(|leaf| &leaf.rel).enumerate() {
             let entry = |passage: Passage| {
@@ -116,8 +119,15 @@ impl Scheduler {
                 let required = targets.iter().flatten().any(|(_, column)| column.required);
                 (!targets.is_empty()).then_some(Entry { passage, indexed: indexed || required, required })
             };
-            let entries = passages.remove(&leaf).unwrap_or_default().into_iter().filter_map(entry).collect();
-            let estimate = knowledge.estimate(rel);
+            let mut incoming = passages.remove(&leaf).unwrap_or_default();
+            incoming.sort_by(|one, other| estimates[one.from].rows.total_cmp(&estimates[other.from].rows));
+            let by_target = incoming.into_iter().into_group_map_by(|passage| passage.target.name().to_owned());
+            let smallest = by_target
+                .into_iter()
+                .sorted_by(|one, other| one.0.cmp(&other.0))
+                .flat_map(|(_, passages)| passages.into_iter().take(MOST_GIVERS));
+            let entries = smallest.filter_map(entry).collect();
+            let estimate = estimates[leaf].clone();
             let cost = knowledge.cost(rel, &estimate);
             let mut is_closed = false;
             if let Rel::Stored(stored) = rel
