@@ -123,6 +123,7 @@ fn numbers_and_operators() {
             "select id from a where f in (select d from a) and d in (select f from a)",
             "select a.id from (select id, f as x from a) a join (select d as x from a) c using (x)",
             "select id, d::int, (case when id = 1 then 1 else 2.5 end)::int from a where d > '0.095'",
+            "select x > 0 from (values (1.5), (1e-20::float8), (1e300), (null)) v(x)",
             "select sum(d), sum(d::int), count(id), count(id::text) from a",
             "select (2 ^ 3)::int, 7 / 2, 'a' || 1 + 2, 1 is distinct from 2 and false, 1 = 1 is not null",
             "select distinct a.id, b.id, qty + 1, a.id::text from a, b where a.id = b.id order by b.id, qty + 1 fetch first 2 rows only",
@@ -161,11 +162,14 @@ fn timestamps_in_each_zone() {
 fn names_match_in_any_case_unless_that_is_unclear() {
     let project = Project::new();
     project.write("x.csv", "ID,Price,user\n1,5,u\n").write("y.csv", "id,at,returns\n1,6,7\n");
+    project.write("j.ndjson", r#"{"user": {"id": 1, "firstName": "Ada"}}"#);
     project.table("both.parquet", r#"select 1 as "Price", 2 as price"#);
     for (sql, expected) in [
         ("select price, PRICE + 1 as Next, user, x.user from 'x.csv'", "Price,Next,user,user\n5,6,u,u\n"),
         ("from 'x.csv' where id = 1 union from (from 'x.csv' limit 1) select * order by 1", "ID,Price,user\n1,5,u\n"),
         ("from 'y.csv' select id + 1 n, substring('abc' from at - 4) s order by all", "n,s\n2,bc\n"),
+        ("select n from (select j.user.firstName as n, user.id from 'j.ndjson' j) where id = 1", "n\nAda\n"),
+        (r#"select price from (select x.price from 'x.csv' where "Price" = 5)"#, "Price\n5\n"),
         ("from 'x.csv' join 'y.csv' using (Id)", "ID,Price,user,at,returns\n1,5,u,6,7\n"),
         (r#"select "Price" from 'x.csv' where price = 5"#, "Price\n5\n"),
         ("select at.at, returns, 1, 1, * from 'y.csv' at", "at,returns,1,1,id,at,returns\n6,7,1,1,1,6,7\n"),

@@ -14,7 +14,7 @@ use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, cast, lit,
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, Values, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
@@ -62,6 +62,7 @@ fn coerce(node: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
                 });
             union.schema = DFSchema::new_with_metadata(fields.collect(), union.schema.metadata().clone())?.into();
         }
+        LogicalPlan::Values(values) => widen_values(values)?,
         _ => {}
     }
     theirs.coerce_plan(node)?.recompute_schema()
@@ -198,6 +199,27 @@ fn widen_columns(plan: &mut Arc<LogicalPlan>, floats: &[bool]) -> Result<()> {
         });
         *plan = LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(plan))?).into();
     }
+    Ok(())
+}
+
+/// VALUES is coerced as it is planned, so here the casts of floats to DataFusion's stand-in decimals are undone.
+fn widen_values(Values { schema, values }: &mut Values) -> Result<()> {
+    let is_rounded = |value: &Expr| {
+        matches!(value, Expr::Cast(Cast { expr, field })
+            if matches!(field.data_type(), DataType::Decimal128(30, 15) | DataType::Decimal128(14, 7))
+                && expr.get_type(schema).is_ok_and(|from| from.is_floating()))
+    };
+    let mut fields = schema.fields().to_vec();
+    for (column, field) in fields.iter_mut().enumerate() {
+        if values.iter().any(|row| is_rounded(&row[column])) {
+            for value in values.iter_mut().map(|row| &mut row[column]) {
+                let exact = if let Expr::Cast(rounded) = value { take(&mut *rounded.expr) } else { take(value) };
+                *value = cast(exact, DataType::Float64);
+            }
+            Arc::make_mut(field).set_data_type(DataType::Float64);
+        }
+    }
+    *schema = DFSchema::from_unqualified_fields(fields.into(), schema.metadata().clone())?.into();
     Ok(())
 }
 

@@ -1,11 +1,13 @@
-//! Operators whose result type DataFusion would get wrong or not find, which must be settled while the query is planned.
+//! Operators whose type or name DataFusion would get wrong or not find, which must be settled while it plans.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
+use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawWindowExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator::{Divide, Minus, Modulo, Multiply, Plus};
+use itertools::Itertools;
 
 use super::coerce::read_number;
 use super::functions::repeat_interval;
@@ -35,6 +37,23 @@ impl ExprPlanner for Operators {
             *other = cast(std::mem::take(other), DataType::Timestamp(TimeUnit::Microsecond, None));
         }
         Ok(PlannerResult::Original(expr))
+    }
+
+    /// The names have been lowered, so `user.firstName` must find its field in any case.
+    fn plan_compound_identifier(
+        &self,
+        field: &Field,
+        table: Option<&TableReference>,
+        names: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let (mut expr, mut data_type) = (Expr::Column(Column::from((table, field))), field.data_type());
+        for name in names {
+            let DataType::Struct(fields) = data_type else { return Ok(PlannerResult::Original(vec![])) };
+            let alike = fields.iter().filter(|field| field.name().eq_ignore_ascii_case(name)).exactly_one();
+            let Ok(field) = alike else { return Ok(PlannerResult::Original(vec![])) };
+            (expr, data_type) = (get_field(expr, field.name()), field.data_type());
+        }
+        Ok(PlannerResult::Planned(expr))
     }
 
     fn plan_aggregate(&self, mut call: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {

@@ -89,6 +89,11 @@ impl VisitorMut for Spelling<'_> {
     type Break = SqlError;
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<SqlError> {
+        for item in &mut select.projection {
+            if let ast::SelectItem::ExprWithAlias { alias, .. } = item {
+                self.respell_name(alias)?;
+            }
+        }
         let names = select.from.iter_mut().flat_map(using::lists).flatten().flat_map(|name| &mut name.0);
         names.into_iter().try_for_each(|name| match name {
             ObjectNamePart::Identifier(name) => self.respell_name(name),

@@ -29,6 +29,10 @@ pub fn name(items: &mut [SelectItem], aliases: &mut HashMap<String, String>) {
             name = format!("{name}:{}", seen.len());
             seen.insert(name.clone());
         } else if is_column {
+            // This changes nothing for a table's column, and gives a struct's field its own name.
+            if let Expr::CompoundIdentifier(_) = expr {
+                *item = SelectItem::ExprWithAlias { expr: take_expr(expr), alias: written };
+            }
             continue;
         }
         aliases.entry(name.clone()).or_insert(written.value);
