@@ -42,17 +42,11 @@ impl Session {
                     Some(SourceKind::Api(api)) => api.endpoints.keys().next(),
                     Some(SourceKind::Database(_)) | None => None,
                 };
-                Ok(match table {
-                    Some(name) => drop(
-                        wrapper
-                            .open(
-                                &[Relation { schema: None, name: name.clone(), uses: 1, examples: vec![] }],
-                                collector,
-                            )
-                            .await?,
-                    ),
+                match table.map(|name| Relation { schema: None, name: name.clone(), uses: 1, examples: vec![] }) {
+                    Some(table) => drop(wrapper.open(&[table], collector).await?),
                     None => drop(wrapper.list(collector).await?),
-                })
+                }
+                Ok(())
             });
             let latency = answer.await.map(|()| start.elapsed()).map_err(|error| error.to_string());
             let (kind, location) = spec.map_or(("custom", String::new()), summary);

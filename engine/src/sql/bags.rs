@@ -10,7 +10,8 @@ use datafusion::logical_expr::{Distinct, Expr, ExprFunctionExt, Join, LogicalPla
 
 pub fn count_duplicates(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let mut join = match plan {
-        // No other SQL gives a join in which NULLs are equal, before it is optimized. One in a view is numbered already.
+        // No other SQL gives a join in which NULLs are equal, before it is optimized.
+        // One that comes from a view is numbered already.
         LogicalPlan::Join(
             join @ Join {
                 join_type: JoinType::LeftSemi | JoinType::LeftAnti,

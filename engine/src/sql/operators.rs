@@ -32,7 +32,10 @@ impl ExprPlanner for Operators {
             return Ok(PlannerResult::Planned(repeat_interval().call(vec![interval.clone(), other.clone()])));
         }
         // A date stays a date, which sources compare best, only if the interval is known to hold no time of day.
-        let is_days = matches!(interval, Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) if span.nanoseconds == 0);
+        let is_days = match interval.as_literal() {
+            Some(ScalarValue::IntervalMonthDayNano(Some(span))) => span.nanoseconds == 0,
+            _ => false,
+        };
         if data_type == DataType::Date32 && !is_days {
             *other = cast(std::mem::take(other), DataType::Timestamp(TimeUnit::Microsecond, None));
         }

@@ -1,6 +1,6 @@
 //! Letter case. A name in double quotes is exact; any other finds the one column that it matches in any case.
 //!
-//! DataFusion lowers unquoted names, so columns are offered to it in lower case and the result gets their spelling back.
+//! DataFusion lowers unquoted names, so it is offered columns in lower case, and the result gets their spelling back.
 //! That makes `USING (id)` match `ID` in one table and `id` in another. Only names that the query quotes, or that one
 //! table has in two spellings, are kept as they are, and then it is the unquoted mentions that are respelled.
 

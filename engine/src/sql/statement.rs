@@ -90,7 +90,7 @@ impl Statement {
         });
         let quoted = quoted.collect();
 
-        // The parser loops over a chain such as `1 + 1 + …`, but dropping its tree recurses, with about 200 bytes a link.
+        // The parser loops over a chain such as `1 + 1 + …`, but dropping its tree recurses down it.
         let stack = STACK + 256 * tokens.len();
         let parser = Parser::new(&dialect).with_recursion_limit(2 * MAX_NESTING).with_tokens_with_locations(tokens);
         let mut reader = Reader { parser, text: &text, parameters, quoted, values };

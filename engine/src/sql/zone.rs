@@ -25,7 +25,7 @@ pub fn is_utc(zone: &str) -> bool {
     ["UTC", "+00:00", "Etc/UTC"].contains(&zone)
 }
 
-/// `table` with its `timestamptz` columns in `zone`, where DataFusion's functions look for it. The instants stay the same.
+/// `table` with its `timestamptz` columns in `zone`, where DataFusion's functions look for it.
 pub fn in_zone(table: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
     let moved = |data_type: &DataType| match data_type {
         DataType::Timestamp(unit, Some(own)) if **own != *zone && !(is_utc(own) && is_utc(zone)) => {

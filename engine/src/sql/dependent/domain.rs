@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::Names;
-use super::plain::is_correlated;
+use super::plain::{is_correlated, offers, outer_columns};
 
 pub struct Domain {
     /// Each outer column, and what it is called here.
@@ -25,10 +25,7 @@ pub struct Domain {
 
 impl Domain {
     pub(super) fn new(outer: &LogicalPlan, subquery: &Subquery, names: &mut Names) -> Result<Self> {
-        let columns = subquery.outer_ref_columns.iter().filter_map(|expr| match expr {
-            Expr::OuterReferenceColumn(_, column) => Some(column.clone()),
-            _ => None,
-        });
+        let columns = outer_columns(&subquery.subquery).into_iter();
         let names = columns.unique().map(|column| (column, names.next("domain"))).collect_vec();
         let values = names.iter().map(|(column, name)| Expr::Column(column.clone()).alias(name));
         Ok(Self { values: Builder::from(outer.clone()).project(values)?.distinct()?.build()?, names })
@@ -88,8 +85,10 @@ impl Domain {
         }
     }
 
-    /// Makes the expressions of one node read `own` in place of the outer columns, and its windows start afresh for each value.
+    /// Makes one node read `own` in place of the outer columns, and start its windows afresh for each value.
     fn bind(&self, node: LogicalPlan, own: &[Expr]) -> Result<LogicalPlan> {
+        let moves = self.names.iter().map(|(outer, _)| outer).zip(own.iter().filter_map(Expr::try_as_col));
+        let node = redirect(node, &moves.collect_vec())?;
         let preserver = NamePreserver::new(&node);
         let bound = node.map_expressions(|expr| {
             let name = preserver.save(&expr);
@@ -104,8 +103,9 @@ impl Domain {
                 call.params.partition_by.extend_from_slice(own);
                 return Ok(Transformed::yes(expr));
             }
-            let is_it = |(outer, _): &(Column, String)| matches!(&expr, Expr::OuterReferenceColumn(_, column) if column == outer);
-            Ok(self.names.iter().position(is_it).map_or(Transformed::no(expr), |n| Transformed::yes(own[n].clone())))
+            let Expr::OuterReferenceColumn(_, column) = &expr else { return Ok(Transformed::no(expr)) };
+            let position = self.names.iter().position(|(outer, _)| outer == column);
+            Ok(position.map_or(Transformed::no(expr), |n| Transformed::yes(own[n].clone())))
         })
     }
 
@@ -185,6 +185,31 @@ impl Domain {
         let own = self.columns(side)?;
         self.bind(LogicalPlan::Join(join), &own)?.recompute_schema()
     }
+}
+
+/// Makes the subqueries of `node` read the second of each pair of outer columns in place of the first.
+fn redirect(node: LogicalPlan, moves: &[(&Column, &Column)]) -> Result<LogicalPlan> {
+    let moves = moves.iter().copied().filter(|(from, _)| !offers(&node, from)).collect_vec();
+    let redirect_expr = |mut expr: Expr| {
+        if let Expr::OuterReferenceColumn(_, column) = &mut expr
+            && let Some((_, to)) = moves.iter().find(|(from, _)| *from == column)
+        {
+            column.clone_from(to);
+        }
+        Ok(Transformed::yes(expr))
+    };
+    let redirect_node = |mut inner: LogicalPlan| {
+        if let LogicalPlan::Subquery(whole) = &mut inner {
+            whole.outer_ref_columns = whole.subquery.all_out_ref_exprs();
+        }
+        let preserver = NamePreserver::new(&inner);
+        let inner = redirect(inner, &moves)?.map_expressions(|expr| {
+            let name = preserver.save(&expr);
+            Ok(expr.transform_up(redirect_expr)?.update_data(|expr| name.restore(expr)))
+        });
+        Ok(Transformed::yes(inner?.data))
+    };
+    Ok(node.map_subqueries(|subquery| subquery.transform_up(redirect_node))?.data)
 }
 
 fn is_sorted(plan: &LogicalPlan) -> bool {

@@ -27,17 +27,20 @@ use self::domain::{Domain, columns, join};
 use super::functions::error;
 
 pub fn decorrelate(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut names = Names(0);
-    let plan = plan.transform_up_with_subqueries(|node| match node {
-        LogicalPlan::Join(join) => lateral(join, &mut names),
-        LogicalPlan::Projection(_)
-        | LogicalPlan::Filter(_)
-        | LogicalPlan::Aggregate(_)
-        | LogicalPlan::Sort(_)
-        | LogicalPlan::Window(_) => join_subqueries(node, &mut names),
-        node => Ok(Transformed::no(node)),
-    });
-    Ok(plan?.data)
+    Ok(visit(plan, &mut Names(0))?.data)
+}
+
+/// Inputs go first and subqueries last, so that by a subquery's turn it reads no query but the one around it.
+fn visit(node: LogicalPlan, names: &mut Names) -> Result<Transformed<LogicalPlan>> {
+    use LogicalPlan::{Aggregate, Filter, Join, Projection, Sort, Window};
+    let node = match node {
+        Join(join) => lateral(join, names)?,
+        Projection(_) | Filter(_) | Aggregate(_) | Sort(_) | Window(_) => {
+            join_subqueries(node.map_children(|input| visit(input, names))?.data, names)?
+        }
+        _ => node.map_children(|input| visit(input, names))?,
+    };
+    Ok(Transformed::yes(node.data.map_subqueries(|subquery| visit(subquery, names))?.data))
 }
 
 /// Hands out names that no other column or alias of the query has.
@@ -67,7 +70,7 @@ fn join_subqueries(mut node: LogicalPlan, names: &mut Names) -> Result<Transform
 
     let (output, preserver, mut outer) = (columns(&node), NamePreserver::new(&node), input.clone());
     if let LogicalPlan::Filter(Filter { predicate, .. }) = &mut node {
-        // The other conditions hold the joins of the FROM list, without which the domain would come from a cross product.
+        // The other conditions join the FROM list. Without them the domain would come from a cross product.
         let (late, early): (Vec<_>, Vec<_>) =
             split_conjunction_owned(std::mem::take(predicate)).into_iter().partition(holds_one);
         *predicate = conjunction(late).unwrap_or_else(|| lit(true));
@@ -101,11 +104,12 @@ fn lateral(mut lateral: Join, names: &mut Names) -> Result<Transformed<LogicalPl
         {
             subquery
         }
-        _ => return Ok(Transformed::no(LogicalPlan::Join(lateral))),
+        _ => return LogicalPlan::Join(lateral).map_children(|input| visit(input, names)),
     };
-    let (output, rows) = (lateral.schema.columns(), shared(LogicalPlan::clone(&lateral.left), names)?);
+    let (output, rows) =
+        (lateral.schema.columns(), shared(visit(LogicalPlan::clone(&lateral.left), names)?.data, names)?);
     let domain = Domain::new(&rows, subquery, names)?;
-    let mut right = domain.spread(&subquery.subquery, names)?;
+    let mut right = visit(domain.spread(&subquery.subquery, names)?, names)?.data;
     if let Some(alias) = alias {
         right = Builder::from(right).alias(alias)?.build()?;
     }
@@ -185,7 +189,7 @@ impl Joiner<'_> {
 
     fn spread(&mut self, subquery: &Subquery) -> Result<(Domain, LogicalPlan, Expr)> {
         let domain = Domain::new(&self.rows, subquery, self.names)?;
-        let rows = domain.spread(&subquery.subquery, self.names)?;
+        let rows = visit(domain.spread(&subquery.subquery, self.names)?, self.names)?.data;
         let first = subquery.subquery.schema().columns().into_iter().next();
         Ok((domain, rows, first.map_or(lit(1), Expr::Column)))
     }

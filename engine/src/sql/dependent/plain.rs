@@ -1,6 +1,7 @@
 //! Which subqueries DataFusion turns into joins itself, and rightly. Its joins are the cheaper ones.
 
-use datafusion::common::{DFSchema, JoinType};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, JoinType};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator, Subquery};
@@ -35,16 +36,44 @@ pub fn needs_join(expr: &Expr, place: Place, outer: &DFSchema) -> bool {
         }
         _ => return false,
     };
-    !is_plain && depends_only_on(subquery, outer)
+    let holds_another = || subquery.subquery.exists(|node| Ok(!subqueries(node).is_empty())).unwrap_or(true);
+    (!is_plain || is_correlated(&subquery.subquery) && holds_another()) && depends_only_on(subquery, outer)
 }
 
 pub fn depends_only_on(subquery: &Subquery, outer: &DFSchema) -> bool {
-    let is_there = |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(_, column) if outer.has_column(column));
-    subquery.outer_ref_columns.iter().all(is_there)
+    outer_columns(&subquery.subquery).iter().all(|column| outer.has_column(column))
 }
 
 pub fn is_correlated(plan: &LogicalPlan) -> bool {
-    !plan.all_out_ref_exprs().is_empty()
+    !outer_columns(plan).is_empty()
+}
+
+/// What `plan` reads of the queries around it, also from within its own subqueries.
+pub fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
+    let direct = plan.all_out_ref_exprs().into_iter().filter_map(|expr| match expr {
+        Expr::OuterReferenceColumn(_, column) => Some(column),
+        _ => None,
+    });
+    let (mut columns, mut nodes): (Vec<_>, _) = (direct.collect(), vec![plan]);
+    while let Some(node) = nodes.pop() {
+        columns.extend(subqueries(node).iter().flat_map(outer_columns).filter(|column| !offers(node, column)));
+        nodes.extend(node.inputs());
+    }
+    columns
+}
+
+/// Whether a subquery of `node` finds this column there, and looks no further out.
+pub fn offers(node: &LogicalPlan, column: &Column) -> bool {
+    node.inputs().iter().any(|input| input.schema().has_column(column))
+}
+
+fn subqueries(node: &LogicalPlan) -> Vec<LogicalPlan> {
+    let mut found = vec![];
+    _ = node.apply_subqueries(|subquery| {
+        found.extend(subquery.inputs().into_iter().cloned());
+        Ok(TreeNodeRecursion::Continue)
+    });
+    found
 }
 
 /// Aggregates with no GROUP BY, over rows that are correlated by equalities.
