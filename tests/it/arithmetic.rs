@@ -75,6 +75,8 @@ fn what_fits_is_exact() {
         ("select sum(distinct one) + count(distinct id) from t", "3"),
         ("select sum(id + 5) over (order by id rows current row) from t order by id desc", "6"),
         ("select d + id from t", NINES),
+        ("select max(id + 1) * 10 + max(id + 2) from t group by one + 1, one + 2", "23"),
+        ("select sum(id + 1) over (order by id + 1) + sum(id + 2) over (order by 5 - id) from t order by id", "6"),
         ("select avg(d) > 0 from (select cast(n as decimal(30, 0)) as d from t)", "true"),
         (
             "select cast(-n as decimal(19, 0)) * cast(n as decimal(19, 0)) from t order by id",

@@ -131,6 +131,11 @@ impl ScalarUDFImpl for Operation {
         }
     }
 
+    /// Plans keep their names by aliases, and spelling out the operands at each level of a long sum takes cubic time.
+    fn schema_name(&self, _: &[Expr]) -> Result<String> {
+        Ok(self.name().into())
+    }
+
     fn signature(&self) -> &Signature {
         &self.signature
     }
