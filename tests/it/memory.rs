@@ -45,10 +45,11 @@ fn a_rule_can_give_a_join_less_memory() {
 #[test]
 fn aggregates_and_sorts_spill_above_a_join() {
     let project = project();
-    let sql = "select a.id, repeat(a.note, 12) as long, count(*) from 't.parquet' a left join 't.parquet' b \
-               on a.id = b.other * 2 group by 1, 2 order by 2";
-    let sql = format!("select md5(string_agg(id::text, ',')), count(*) from ({sql} offset 1)");
-    assert_eq!(project.query_with(&LIMIT, &sql).rows(), project.query(&sql).rows());
+    let sql = "select a.id from 't.parquet' a left join 't.parquet' b on a.id = b.other * 2 \
+               group by a.id, repeat(a.note || '!', 12) order by repeat(a.note || '!', 12)";
+    let mut ids: Vec<_> = (0..100_000).map(|id| id.to_string()).collect();
+    ids.sort();
+    assert!(project.query_with(&LIMIT, sql).rows() == ids);
     assert_eq!(left_behind(&project), 0);
 }
 
