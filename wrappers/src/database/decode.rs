@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayData, ArrayRef, BinaryBuilder, BooleanBuilder, ListArray, NullBufferBuilder, RecordBatch,
+    Array, ArrayBuilder, ArrayData, ArrayRef, BinaryBuilder, BooleanBuilder, ListArray, NullBufferBuilder, RecordBatch,
     RecordBatchOptions, StringViewBuilder, make_array, new_null_array,
 };
 use datafusion::arrow::buffer::{MutableBuffer, OffsetBuffer};
@@ -66,10 +66,12 @@ impl Decoder {
                 values.push(integer);
                 nulls.append_non_null();
             }
-            Builder::Fixed { data_type: DataType::Float64, .. } => match integer as f64 {
-                float if float as i128 == integer.into() => self.float(column, float),
-                _ => self.refuse(column, integer.to_string().as_bytes()),
-            },
+            Builder::Fixed { data_type: DataType::Float64, .. }
+                if integer.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS =>
+            {
+                self.float(column, integer as f64)
+            }
+            Builder::Fixed { data_type: DataType::Float64, .. } => self.refuse(column, integer.to_string().as_bytes()),
             _ => self.text(column, integer.to_string().as_bytes()),
         }
     }
@@ -219,7 +221,8 @@ impl Builder {
             Self::Text(builder) if wanted.is_null() => new_null_array(wanted, builder.finish().len()),
             Self::Text(builder) => {
                 // A new builder, since a used one keeps to its largest block size, however few rows follow.
-                cast(&std::mem::take(builder).finish(), wanted)?
+                let fresh = StringViewBuilder::with_capacity(builder.len());
+                cast(&std::mem::replace(builder, fresh).finish(), wanted)?
             }
             Self::Binary(builder) => Arc::new(builder.finish()),
             Self::List { field, lengths, nulls, elements } => {

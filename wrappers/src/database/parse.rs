@@ -5,7 +5,7 @@ use std::str::from_utf8;
 
 use chrono::{NaiveDate, Utc};
 use datafusion::arrow::compute::kernels::cast_utils::{parse_decimal, string_to_datetime, string_to_time_nanoseconds};
-use datafusion::arrow::datatypes::{Date32Type, Decimal128Type, Decimal256Type, IntervalMonthDayNano, TimeUnit, i256};
+use datafusion::arrow::datatypes::{Decimal128Type, Decimal256Type, IntervalMonthDayNano, TimeUnit, i256};
 
 const POWERS_OF_TEN: [i128; 39] = {
     let (mut powers, mut exponent) = ([1; 39], 1);
@@ -67,7 +67,7 @@ pub fn date(text: &[u8]) -> Option<i32> {
     let number =
         |digits: &[u8]| digits.iter().try_fold(0, |number, digit| Some(number * 10 + char::from(*digit).to_digit(10)?));
     let date = NaiveDate::from_ymd_opt(number(&[y1, y2, y3, y4])? as i32, number(&[m1, m2])?, number(&[d1, d2])?)?;
-    Some(Date32Type::from_naive_date(date))
+    Some(date.to_epoch_days())
 }
 
 /// Without an offset, it is in UTC.
