@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 const POSTGRES: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -66,9 +67,17 @@ impl Dialect for Tukwila {
         POSTGRES.get_next_precedence(parser)
     }
 
-    fn parse_prefix(&self, _: &mut Parser) -> Option<Result<Expr, ParserError>> {
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         self.fuel.set(self.fuel.get().saturating_sub(1));
-        (self.fuel.get() == 0).then_some(Err(ParserError::RecursionLimitExceeded))
+        if self.fuel.get() == 0 {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        // Left to itself, the parser takes the JSON member in `x -> 'key'` for a lambda, as `x -> 2 * x` is.
+        use Token::*;
+        let [name, arrow, key, next] = parser.peek_tokens_ref().map(|token| &token.token);
+        let is_member = matches!((name, arrow, key), (Word(_), Arrow, SingleQuotedString(_) | Number(..)))
+            && !matches!(next, Plus | Minus | Mul | Div | Mod | StringConcat | Lt | LtEq | Gt | GtEq);
+        is_member.then(|| parser.parse_identifier().map(Expr::Identifier))
     }
 
     /// Left to itself, the parser reads `a IS DISTINCT FROM b AND c` as `a IS DISTINCT FROM (b AND c)`.
