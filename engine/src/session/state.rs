@@ -53,6 +53,7 @@ impl State {
             options.sql_parser.collect_spans = true;
             // Users count on a view or a subquery keeping its order.
             options.sql_parser.enable_subquery_sort_elimination = false;
+            options.optimizer.enable_round_robin_repartition = false;
             let mut functions = Defaults::default_scalar_functions();
             functions.extend(sql::functions().map(Arc::new));
             SessionStateBuilder::new()

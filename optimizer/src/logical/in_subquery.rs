@@ -10,7 +10,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit, when,
+    BinaryExpr, Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection, Subquery, lit, when,
 };
 
 const VALUE: &str = "__in_value";
@@ -20,12 +20,24 @@ pub fn respect_nulls(plan: LogicalPlan) -> Result<LogicalPlan> {
         LogicalPlan::Filter(Filter { predicate, input, .. })
             if predicate.exists(|expr| Ok(matches!(expr, Expr::InSubquery(_))))? =>
         {
-            let predicate = condition(predicate, true, input.schema())?;
+            let predicate = condition(predicate.transform_up(name_value)?.data, true, input.schema())?;
             Ok(Transformed::yes(LogicalPlan::Filter(Filter::try_new(predicate, input)?)))
         }
         node => Ok(Transformed::no(node)),
     })?;
     Ok(rewritten.data)
+}
+
+/// A cast column keeps its name, which would clash with the column itself if a correlation needs that too.
+fn name_value(expr: Expr) -> Result<Transformed<Expr>> {
+    let Expr::InSubquery(mut test) = expr else { return Ok(Transformed::no(expr)) };
+    if let LogicalPlan::Projection(Projection { expr, input, .. }) = test.subquery.subquery.as_ref()
+        && let [value] = &expr[..]
+    {
+        let named = Projection::try_new(vec![value.clone().unalias().alias(VALUE)], Arc::clone(input))?;
+        test.subquery.subquery = Arc::new(LogicalPlan::Projection(named));
+    }
+    Ok(Transformed::yes(Expr::InSubquery(test)))
 }
 
 /// Rewrites an expression of which it only matters whether it is true.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef, JoinType, NullEquality, Result, internal_err, not_impl_err};
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{self as df, Expr, FetchType, LogicalPlan, SkipType, SortExpr};
+use datafusion::logical_expr::{self as df, Expr, ExprSchemable, FetchType, LogicalPlan, SkipType, SortExpr};
 use itertools::Itertools;
 use tukwila_algebra::{Col, FragmentId, Hole, Join, JoinKind, Namer, Opaque, Rel, Scan, Stored};
 
@@ -161,7 +162,14 @@ impl<'a> Translator<'a> {
         let (left, left_columns) = self.rel(&join.left)?;
         let (right, right_columns) = self.rel(&join.right)?;
         let scope = [(join.left.schema(), &left_columns[..]), (join.right.schema(), &right_columns[..])];
-        let key = |(left, right): &(Expr, Expr)| Ok((self.expr(left, &scope[..1])?, self.expr(right, &scope[1..])?));
+        let key = |(left, right): &(Expr, Expr)| {
+            // A correlation keeps the type that its outer column had before a union widened it.
+            let types = (left.get_type(join.left.schema())?, right.get_type(join.right.schema())?);
+            let common = comparison_coercion(&types.0, &types.1).unwrap_or(types.0);
+            let left = left.clone().cast_to(&common, join.left.schema())?;
+            let right = right.clone().cast_to(&common, join.right.schema())?;
+            Ok((self.expr(&left, &scope[..1])?, self.expr(&right, &scope[1..])?))
+        };
         let mut on: Vec<_> = join.on.iter().map(key).collect::<Result<_>>()?;
         let residual = join.filter.as_ref().map(|filter| self.expr(filter, &scope)).transpose()?;
         let residual = residual.map(split_conjunction_owned).unwrap_or_default();
