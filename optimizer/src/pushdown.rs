@@ -11,19 +11,12 @@ use crate::prune::narrowed;
 
 /// A table of the one database that holds everything under `rel`.
 pub fn database_of(rel: &Rel) -> Option<&Table> {
-    let mut first: Option<&Table> = None;
-    for node in rel.nodes() {
-        match node {
-            Rel::Scan(scan) if scan.table.source.reading() == Reading::Query => {
-                if first.get_or_insert(&scan.table).source_id != scan.table.source_id {
-                    return None;
-                }
-            }
-            Rel::Scan(_) | Rel::Stored(_) | Rel::Opaque(_) => return None,
-            _ => {}
-        }
-    }
-    first
+    let first = rel.scans().next().filter(|scan| scan.table.source.reading() == Reading::Query)?;
+    let is_there = |node: &Rel| match node {
+        Rel::Scan(scan) => scan.table.source_id == first.table.source_id,
+        node => !matches!(node, Rel::Stored(_) | Rel::Opaque(_)),
+    };
+    rel.nodes().all(is_there).then_some(&first.table)
 }
 
 pub fn request(rel: Rel) -> Rel {

@@ -66,7 +66,7 @@ fn queries_that_share_two_single_connections_all_finish() {
         "select count(*) from two.t a join one.t b using (k)",
         "select count(*) from one.t, information_schema.columns where table_schema = 'one'",
     ];
-    for rows in block_on(futures::future::join_all(sql.repeat(2).into_iter().map(|sql| count(sql)))) {
+    for rows in block_on(futures::future::join_all(sql.repeat(2).into_iter().map(count))) {
         assert_eq!(rows, [["1"]]);
     }
 }

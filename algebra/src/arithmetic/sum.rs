@@ -132,12 +132,11 @@ struct Total<T: ArrowPrimitiveType> {
     distinct: Option<Box<dyn Accumulator>>,
 }
 
+/// Checked addition or subtraction.
+type Step<N> = fn(N, N) -> Result<N, ArrowError>;
+
 impl<T: ArrowPrimitiveType> Total<T> {
-    fn fold(
-        &mut self,
-        values: &ArrayRef,
-        step: fn(T::Native, T::Native) -> Result<T::Native, ArrowError>,
-    ) -> Result<usize> {
+    fn fold(&mut self, values: &ArrayRef, step: Step<T::Native>) -> Result<usize> {
         let sum = sum_checked(values.as_primitive::<T>()).and_then(|sum| step(self.sum, sum.unwrap_or_default()));
         self.sum = sum.map_err(|_| overflow(&self.data_type))?;
         Ok(values.len() - values.null_count())

@@ -249,10 +249,13 @@ impl Store {
     }
 }
 
+/// Gives a partition back with its batch.
+type NextBatch = SpawnedTask<Result<Option<(RecordBatch, Admitted)>>>;
+
 /// Reads the partitions of one side in parallel, each one batch ahead, and can hand them on unfinished.
 struct Reader {
     unstarted: Vec<Admitted>,
-    reading: FuturesUnordered<SpawnedTask<Result<Option<(RecordBatch, Admitted)>>>>,
+    reading: FuturesUnordered<NextBatch>,
     /// What [`Reader::is_ready`] has found.
     peeked: Option<Result<Option<RecordBatch>>>,
 }

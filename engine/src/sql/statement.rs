@@ -219,7 +219,7 @@ impl Reader<'_> {
         let replace = self.parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
         let temporary = self.take("temp") || self.take("temporary");
         let is_view = self.take("view");
-        if !is_view && !(temporary && self.take("table")) {
+        if !(is_view || temporary && self.take("table")) {
             return self.expected("VIEW, TEMP TABLE or RULE");
         }
         let name = self.name()?;

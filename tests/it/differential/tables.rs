@@ -76,7 +76,7 @@ impl World {
             if let Some(rows) = [None, Some(1), Some(30), Some(20_000), Some(50_000_000)].choose(random).unwrap() {
                 writeln!(catalog, "rows = {rows}").unwrap();
             }
-            oracle.register_batch(&format!("t{n}"), rows).unwrap();
+            oracle.register_batch(format!("t{n}"), rows).unwrap();
         }
         project.write("tukwila.toml", catalog);
         Self { project, oracle, postgres, _servers: (mariadb, web) }

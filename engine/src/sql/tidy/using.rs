@@ -17,7 +17,8 @@ pub fn spell_out(query: &mut Query) -> Reworded {
         match body {
             SetExpr::SetOperation { left, right, .. } => bodies.extend([&mut **left, &mut **right]),
             SetExpr::Select(select) => {
-                if select.from.iter_mut().any(is_affected) {
+                let is_needed = select.from.iter_mut().any(is_affected);
+                if is_needed {
                     rewrite(select, query.order_by.as_mut().filter(|_| is_single))?;
                 }
             }
