@@ -12,7 +12,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{self, HeaderMap, HeaderName};
-use reqwest::{Client, Method, Response, StatusCode, Version, redirect};
+use reqwest::{Client, ClientBuilder, Method, Response, StatusCode, Version, redirect};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::io::{ReaderStream, StreamReader};
 use tokio_util::task::AbortOnDropHandle;
@@ -202,8 +202,8 @@ pub fn fault(error: reqwest::Error) -> Fault {
 
 /// Loading the root certificates takes milliseconds, so plain HTTP has a client without them.
 fn client(url: &Url) -> Result<Client, Fault> {
-    fn build(roots: bool) -> Result<Client, Fault> {
-        Client::builder()
+    fn build(builder: ClientBuilder, roots: bool) -> Result<Client, Fault> {
+        builder
             .user_agent(concat!("tukwila/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .pool_idle_timeout(IDLE)
@@ -213,7 +213,13 @@ fn client(url: &Url) -> Result<Client, Fault> {
             .build()
             .map_err(fault)
     }
-    static PLAIN: LazyLock<Result<Client, Fault>> = LazyLock::new(|| build(false));
-    static SECURE: LazyLock<Result<Client, Fault>> = LazyLock::new(|| build(true));
-    if url.scheme() == "https" { SECURE.clone() } else { PLAIN.clone() }
+    static PLAIN: LazyLock<Result<Client, Fault>> = LazyLock::new(|| build(Client::builder(), false));
+    static SECURE: LazyLock<Result<Client, Fault>> = LazyLock::new(|| build(Client::builder(), true));
+    static DIRECT: LazyLock<Result<Client, Fault>> = LazyLock::new(|| build(Client::builder().no_proxy(), false));
+    match (url.scheme(), url.host_str()) {
+        ("https", _) => SECURE.clone(),
+        // The proxy that the environment names would reach its own machine, not ours.
+        (_, Some("localhost" | "127.0.0.1" | "[::1]")) => DIRECT.clone(),
+        _ => PLAIN.clone(),
+    }
 }
