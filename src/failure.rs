@@ -8,7 +8,6 @@ use crossterm::style::Stylize;
 use datafusion::arrow::error::ArrowError;
 use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme, Severity};
 use tokio::signal::unix::SignalKind;
-use tukwila_engine::session;
 
 use crate::terminal::{self, Stream};
 
@@ -18,7 +17,7 @@ pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub enum Failure {
     #[error(transparent)]
     #[diagnostic(transparent)]
-    Session(#[from] session::Error),
+    Session(#[from] tukwila::Error),
     #[error("{0}")]
     Usage(String),
     #[error("cannot {action}: {cause}")]

@@ -10,8 +10,8 @@ use std::process::ExitCode;
 use axum::body::Bytes;
 use crossterm::style::Stylize;
 use itertools::Itertools;
-use tukwila_engine::analyze::Analysis;
-use tukwila_monitor::{Entry, Monitor, Record};
+use tukwila::Analysis;
+use tukwila::monitor::{Entry, Monitor, Record};
 
 use crate::arguments::Options;
 use crate::failure::{Failure, Result};

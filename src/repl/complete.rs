@@ -9,7 +9,7 @@ use futures::StreamExt;
 use itertools::Itertools;
 use rustyline::Context;
 use rustyline::completion::{Completer, FilenameCompleter, Pair};
-use tukwila_engine::session::{Parameters, Session};
+use tukwila::{Parameters, Session};
 
 use super::highlight::keywords;
 use crate::shell::COMMANDS;

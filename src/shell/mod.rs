@@ -11,8 +11,8 @@ use std::time::Duration;
 use datafusion::common::ScalarValue;
 use futures::{TryStreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
-use tukwila_engine::session::{Output, Parameters, Query, Session};
-use tukwila_monitor::Monitor;
+use tukwila::monitor::Monitor;
+use tukwila::{Output, Parameters, Query, Session};
 
 pub use self::command::COMMANDS;
 pub use self::script::is_whole;

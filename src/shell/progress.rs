@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use itertools::Itertools;
-use tukwila_monitor::{Entry, Kind, Monitor, Reading, State};
+use tukwila::monitor::{Entry, Kind, Monitor, Reading, State};
 
 use crate::terminal::{self, Stream, count, time};
 

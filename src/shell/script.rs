@@ -1,9 +1,9 @@
-//! Reads a script line by line, and runs each statement or backslash command as soon as it is whole.
+//! Reads a script line by line, and runs what is whole at each backslash command and whenever the input pauses.
 
 use std::path::Path;
 
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
-use tukwila_engine::session::{is_complete, split};
+use tukwila::{is_complete, split};
 
 use super::Shell;
 use crate::arguments::Input;
@@ -46,7 +46,9 @@ impl Shell {
             if !is_command {
                 pending.push_str(&line);
             }
-            if ended || is_command || (line.trim_end().ends_with(';') && is_complete(&pending)) {
+            // Looking at the text after every line would take quadratic time once a quote is left open.
+            let paused = reader.buffer().is_empty();
+            if ended || is_command || (paused && is_complete(&pending)) {
                 for sql in split(&pending) {
                     let outcome = self.statement(sql).await;
                     outcome.map_err(|failure| place(failure, first_line + lines_before(sql, &pending)))?;

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use tokio::sync::mpsc::UnboundedReceiver;
-use tukwila_monitor::{Monitor, Record};
+use tukwila::monitor::{Monitor, Record};
 
 use crate::failure::{Failure, Result};
 

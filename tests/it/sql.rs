@@ -6,7 +6,7 @@ use std::io;
 use std::path::PathBuf;
 
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
-use tukwila_engine::session::Session;
+use tukwila::Session;
 
 use self::Place::*;
 use crate::harness::{Database, FileServer, Project, block_on, library};

@@ -3,7 +3,7 @@
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use futures::TryStreamExt;
-use tukwila_engine::session::{Parameters, Result, Session};
+use tukwila::{Parameters, Result, Session};
 
 use super::{PATIENCE, Project, block_on};
 
