@@ -305,12 +305,9 @@ fn https_needs_a_certificate_that_is_trusted() {
     let server = serve("t.csv", b"id\n1\n");
     let (made, plain) = (rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap(), server.address());
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-    let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config = builder
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key);
+    #[allow(deprecated, reason = "the clients use ring, which lacks post-quantum algorithms")]
+    let builder = rustls::ServerConfig::builder();
+    let config = builder.with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key);
     let acceptor = TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
     let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("https://{}/t.csv", listener.local_addr().unwrap());
