@@ -2,11 +2,12 @@
 //! keeping its top rows, and by dropping repeated keys.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr, cast, lit, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, SortExpr, cast, lit, when};
 use itertools::Itertools;
 use tukwila_algebra::{Col, JoinKind, Namer, Rel, schema_of};
 
@@ -113,7 +114,8 @@ impl Early<'_> {
             let input = descend(&mut joins, &path, |_| {}).clone();
             let own = input.columns();
             let is_own = |name: &str| own.iter().any(|column| column.name() == name);
-            let Some(split) = self.split(&aggregates, |expr| names(expr).into_iter().all(is_own), &own)? else {
+            let is_below = |expr: &Expr| names(expr).into_iter().all(is_own) && !divides_by_column(expr);
+            let Some(split) = self.split(&aggregates, is_below, &own)? else {
                 continue;
             };
             let mut needed: Vec<String> =
@@ -242,6 +244,19 @@ impl Split {
             columns,
         }
     }
+}
+
+/// Whether it divides by a column, which a query may count on its joins to do only for the rows that allow it.
+fn divides_by_column(expr: &Expr) -> bool {
+    let found = expr.exists(|expr| {
+        Ok(match expr {
+            Expr::BinaryExpr(binary) => {
+                matches!(binary.op, Operator::Divide | Operator::Modulo) && binary.right.any_column_refs()
+            }
+            _ => false,
+        })
+    });
+    !matches!(found, Ok(false))
 }
 
 /// The node at the end of `path`, after a visit to each node above it.

@@ -112,3 +112,10 @@ fn a_join_that_explodes_is_stopped_and_planned_around() {
         outcome.traced("plan", "text")
     );
 }
+
+#[test]
+fn a_row_that_the_join_drops_is_not_divided_by() {
+    // Only the orders of store 0 would divide by zero, and no customer of town 1 has one.
+    let sql = "select sum(10 / o.store) from customers c join sales.orders o on o.customer = c.id where c.town = 1";
+    assert_eq!(Shop::new().project.query_with(&["--set", "adaptive=off"], sql).rows(), ["2000"]);
+}

@@ -21,14 +21,14 @@ impl Shop {
              create table stores as select id, 'store ' || id as name from generate_series(0, 4) id;
              create view slow as select * from orders where (select pg_sleep(100)::text) = '';
              create view endless as select generate_series(0, 20000000) as id;
-             analyze",
+             set default_statistics_target = 200; analyze",
         );
         let carrier = Database::with(
             "create table parcels as select id, id / 2 as order_id, id % 3 as days, md5(id::text) as label
                  from generate_series(0, 39999) id;
              create index on parcels (order_id);
              create view late as select 3 as id where (select pg_sleep(0.2)::text) = '';
-             analyze",
+             set default_statistics_target = 200; analyze",
         );
         let source = |name: &str, url: String| {
             format!("[sources.{name}]\nurl = '{url}'\nlatency = '40ms'\nbandwidth = '2MB/s'\n")

@@ -60,9 +60,8 @@ pub trait Connection: Send {
     async fn end(&mut self) -> Result<(), Fault>;
 }
 
-/// Tells the database to stop what one connection is running. The future resolves once that has been sent, to another
-/// that resolves once the database has taken it in.
-pub type Canceller = Box<dyn Fn() -> BoxFuture<'static, Result<BoxFuture<'static, ()>, Fault>> + Send + Sync>;
+/// Tells the database to stop what one connection is running. The future resolves once the database has taken that in.
+pub type Canceller = Box<dyn Fn() -> BoxFuture<'static, Result<(), Fault>> + Send + Sync>;
 
 /// A row of a reply about the database itself. NULL is the empty string.
 pub type Row = Vec<String>;

@@ -174,9 +174,9 @@ async fn stop<T>(read: &mut BoxFuture<'_, T>, cancel: &Canceller, running: TaskT
     let (mut read, mut running) = (pin!(maybe_done(read)), Some(running));
     for _ in 0..CANCELS {
         let cancelled = async {
-            let taken_in = cancel().await.ok()?;
+            cancel().await.ok()?;
+            // Only now may the process exit: a pooler drops a cancel whose client has gone.
             running.take();
-            taken_in.await;
             Some(())
         };
         let (cancelled, _) = tokio::join!(timeout(4 * CANCEL_INTERVAL, cancelled), timeout(CANCEL_INTERVAL, &mut read));

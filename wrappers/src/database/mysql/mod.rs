@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use futures::FutureExt;
 use itertools::Itertools;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, IoError, OptsBuilder, Value};
@@ -184,10 +183,7 @@ impl Connection for Session {
         let (driver, id) = (self.driver.clone(), self.connection.id());
         Box::new(move || {
             let driver = driver.clone();
-            Box::pin(async move {
-                driver.dial().await?.query_drop(format!("KILL QUERY {id}")).await.map_err(fault)?;
-                Ok(async {}.boxed())
-            })
+            Box::pin(async move { driver.dial().await?.query_drop(format!("KILL QUERY {id}")).await.map_err(fault) })
         })
     }
 

@@ -17,7 +17,6 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 use fallible_iterator::FallibleIterator;
-use futures::FutureExt;
 use itertools::Itertools;
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
@@ -269,7 +268,8 @@ impl Connection for Session {
                 frontend::cancel_request(process, secret, &mut wire.output);
                 wire.send().await?;
                 // The server answers by closing the connection.
-                Ok(async move { drop(wire.fill().await) }.boxed())
+                wire.fill().await.ok();
+                Ok(())
             })
         })
     }

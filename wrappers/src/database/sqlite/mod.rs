@@ -166,7 +166,7 @@ impl Connection for Session {
         let handle = self.file.as_ref().map(|file| file.database.get_interrupt_handle());
         Box::new(move || {
             handle.iter().for_each(|handle| handle.interrupt());
-            async { Ok(async {}.boxed()) }.boxed()
+            async { Ok(()) }.boxed()
         })
     }
 
