@@ -1,5 +1,6 @@
 //! Random queries over random tables, spread at random over the kinds of source and described with wrong sizes, give
-//! plain DataFusion's rows in every `adaptive` mode. `DIFFERENTIAL_SEEDS=100..200` runs other seeds.
+//! plain DataFusion's rows in every `adaptive` mode. DataFusion has faults of its own, so PostgreSQL settles a
+//! difference. `DIFFERENTIAL_SEEDS=100..200` runs other seeds.
 
 mod queries;
 mod tables;
@@ -18,7 +19,7 @@ const QUERIES_PER_SEED: usize = 25;
 
 #[test]
 fn every_mode_gives_the_rows_of_plain_datafusion() {
-    let seeds = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or_else(|_| "0..8".into());
+    let seeds = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or_else(|_| "0..9".into());
     let (first, end) = seeds.split("..").map(|seed| seed.parse::<u64>().unwrap()).collect_tuple().unwrap();
     let mut differences = vec![];
     for seed in first..end {
@@ -27,10 +28,17 @@ fn every_mode_gives_the_rows_of_plain_datafusion() {
         let session = world.project.session(random.random_ratio(1, 4).then_some(32 << 20));
         for _ in 0..QUERIES_PER_SEED {
             let query = Query::new(&mut random);
-            let expected = expected(&query, &world.oracle, &world.postgres);
+            let mut expected = if query.needs_postgres {
+                of_postgres(&query, &world.postgres)
+            } else {
+                of_datafusion(&query, &world.oracle)
+            };
             for mode in ["on", "off", "materialize"] {
                 session.set("adaptive", mode).unwrap();
                 let rows = batches(&session, &query.sql).map(|batches| lines(cells(&batches), &query));
+                if mode == "on" && rows.as_ref().is_ok_and(|rows| *rows != expected) {
+                    expected = of_postgres(&query, &world.postgres);
+                }
                 if rows.as_ref().ok() != Some(&expected) {
                     let rows = rows.map(|rows| {
                         (rows.len(), rows.into_iter().filter(|row| !expected.contains(row)).take(3).collect_vec())
@@ -48,11 +56,12 @@ fn every_mode_gives_the_rows_of_plain_datafusion() {
     assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
 }
 
-fn expected(query: &Query, datafusion: &SessionContext, postgres: &Database) -> Vec<String> {
-    if query.needs_postgres {
-        let value = |value: &str| if value.is_empty() { "NULL".to_owned() } else { value.to_owned() };
-        return lines(postgres.rows(&query.sql).iter().map(|row| row.split(',').map(value).collect()).collect(), query);
-    }
+fn of_postgres(query: &Query, postgres: &Database) -> Vec<String> {
+    let value = |value: &str| if value.is_empty() { "NULL".to_owned() } else { value.to_owned() };
+    lines(postgres.rows(&query.sql).iter().map(|row| row.split(',').map(value).collect()).collect(), query)
+}
+
+fn of_datafusion(query: &Query, datafusion: &SessionContext) -> Vec<String> {
     let batches = block_on(async { datafusion.sql(&query.sql).await?.collect().await });
     lines(cells(&batches.unwrap_or_else(|error| panic!("{}\n{error}", query.sql))), query)
 }
