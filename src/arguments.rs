@@ -7,6 +7,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use itertools::Itertools;
+use tukwila::Session;
 
 use crate::print::Format;
 
@@ -42,6 +43,10 @@ pub enum Command {
     /// Check, format and test rule files
     #[command(subcommand)]
     Rules(crate::rules::Command),
+    /// Serve the catalog over PostgreSQL's protocol, Arrow Flight SQL and HTTP
+    Serve(Box<crate::serve::Serve>),
+    /// Edit the users of a server
+    Users(crate::users::Users),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
@@ -50,12 +55,8 @@ pub enum Command {
 
 #[derive(Args, Default)]
 pub struct Options {
-    /// The sources, tables and views [default: ./tukwila.toml, if it exists]
-    #[arg(long, value_name = "FILE")]
-    pub catalog: Option<PathBuf>,
-    /// Load a rule file
-    #[arg(long, value_name = "FILE")]
-    pub rules: Vec<PathBuf>,
+    #[command(flatten)]
+    pub session: SessionOptions,
     /// Bind $NAME
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
     pub parameters: Vec<(String, String)>,
@@ -65,15 +66,36 @@ pub struct Options {
     /// How to print rows
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
+    /// Write each plan, request, event and rule firing as a line of JSON
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+}
+
+// What the shell and the server have in common.
+#[derive(Args, Default)]
+pub struct SessionOptions {
+    /// The sources, tables and views [default: ./tukwila.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    pub catalog: Option<PathBuf>,
+    /// Load a rule file
+    #[arg(long, value_name = "FILE")]
+    pub rules: Vec<PathBuf>,
     /// Change a setting, such as adaptive=off or timeout=30s
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = assignment)]
     pub settings: Vec<(String, String)>,
     /// Spill to disk beyond this much memory, such as 256MiB
     #[arg(long, value_name = "SIZE")]
     pub memory_limit: Option<ByteSize>,
-    /// Write each plan, request, event and rule firing as a line of JSON
-    #[arg(long, value_name = "FILE")]
-    pub trace: Option<PathBuf>,
+}
+
+impl SessionOptions {
+    pub fn open(&self) -> tukwila::Result<Session> {
+        let limit = self.memory_limit.map(|limit| limit.as_u64() as usize);
+        let session = Session::open(catalog(self.catalog.as_deref()), limit)?;
+        self.rules.iter().try_for_each(|path| session.load_rules(path))?;
+        self.settings.iter().try_for_each(|(key, value)| session.set(key, value))?;
+        Ok(session)
+    }
 }
 
 /// Where statements come from.

@@ -18,6 +18,9 @@ pub enum Failure {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Session(#[from] tukwila::Error),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Server(#[from] tukwila_server::SetupError),
     #[error("{0}")]
     Usage(String),
     #[error("cannot {action}: {cause}")]
@@ -60,7 +63,7 @@ impl Failure {
     pub fn status(&self) -> ExitCode {
         match self {
             Self::Done => ExitCode::SUCCESS,
-            Self::Usage(_) => 2.into(),
+            Self::Usage(_) | Self::Server(_) => 2.into(),
             Self::Session(error) if error.is_configuration() => 2.into(),
             Self::Signal(signal) => (128 + signal.as_raw_value() as u8).into(),
             Self::InScript { failure, .. } => failure.status(),

@@ -6,8 +6,10 @@ mod failure;
 mod print;
 mod repl;
 mod rules;
+mod serve;
 mod shell;
 mod terminal;
+mod users;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -35,7 +37,9 @@ fn main() -> ExitCode {
         None if inputs.is_empty() && io::stdin().is_terminal() => block_on(repl::run(&arguments.options)),
         None => block_on(query(&arguments.options, &inputs)),
         Some(Command::Demo) => block_on(unless(SignalKind::interrupt(), demo::run())),
-        Some(Command::Rules(command)) => command.run(arguments.options.catalog),
+        Some(Command::Rules(command)) => command.run(arguments.options.session.catalog),
+        Some(Command::Serve(serve)) => block_on(serve.run()),
+        Some(Command::Users(users)) => users.run(),
         Some(Command::Completions { shell }) => emit(|out| {
             clap_complete::generate(shell, &mut Arguments::command(), "tukwila", out);
             Ok(())

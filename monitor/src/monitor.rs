@@ -115,7 +115,22 @@ impl Monitor {
     }
 
     pub fn cancel(&self) {
-        self.with(|board| board.stop("the query was cancelled"));
+        self.stop("the query was cancelled");
+    }
+
+    /// As `cancel`, for a reason of one's own.
+    pub fn stop(&self, cause: &str) {
+        self.with(|board| board.stop(cause));
+    }
+
+    /// Whether the query's `timeout` has passed.
+    pub fn is_overdue(&self) -> bool {
+        self.with(|board| board.options.timeout.is_some_and(|timeout| board.now >= timeout))
+    }
+
+    /// From now on the trace leaves out the text of plans and requests, which can hold values from any table.
+    pub fn veil(&self) {
+        self.with(|board| board.trace.is_veiled = true);
     }
 
     pub fn warn(&self, text: String) {

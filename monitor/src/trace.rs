@@ -104,6 +104,7 @@ pub fn milliseconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::
 #[derive(Debug, Default)]
 pub(crate) struct Trace {
     pub kept: Vec<Record>,
+    pub is_veiled: bool,
     /// How many of each [`Stream`] have been kept.
     counts: [usize; 4],
     followers: Vec<UnboundedSender<Record>>,
@@ -127,7 +128,11 @@ impl Trace {
     pub fn add(&mut self, at: Duration, stream: Stream, entry: impl FnOnce() -> Entry) {
         let keep = self.counts[stream as usize] < Self::KEPT_PER_STREAM;
         if keep || !self.followers.is_empty() {
-            let record = Record { at, entry: entry() };
+            let mut record = Record { at, entry: entry() };
+            if let (true, Entry::Plan { text, .. } | Entry::Request { text, .. }) = (self.is_veiled, &mut record.entry)
+            {
+                *text = "(withheld)".into();
+            }
             self.followers.retain(|follower| follower.send(record.clone()).is_ok());
             if keep {
                 self.counts[stream as usize] += 1;

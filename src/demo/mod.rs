@@ -13,7 +13,7 @@ use itertools::Itertools;
 use tukwila::Analysis;
 use tukwila::monitor::{Entry, Monitor, Record};
 
-use crate::arguments::Options;
+use crate::arguments::{Options, SessionOptions};
 use crate::failure::{Failure, Result};
 use crate::print::Destination;
 use crate::shell::Shell;
@@ -41,7 +41,10 @@ pub async fn run() -> Result<ExitCode> {
     let folder = tempfile::tempdir().map_err(Failure::io("make a folder for the demo"))?;
     let catalog = folder.path().join("tukwila.toml");
     set_up(folder.path(), &catalog).await.map_err(Failure::io("set up the demo's sources"))?;
-    let mut shell = Shell::open(&Options { catalog: Some(catalog), ..Options::default() })?;
+    let mut shell = Shell::open(&Options {
+        session: SessionOptions { catalog: Some(catalog), ..Default::default() },
+        ..Default::default()
+    })?;
 
     section("The sources", STORY).await?;
     section("The query", &format!("{QUERY};\n")).await?;

@@ -46,10 +46,7 @@ pub struct Shell {
 
 impl Shell {
     pub fn open(options: &Options) -> Result<Self> {
-        let catalog = crate::arguments::catalog(options.catalog.as_deref());
-        let session = Session::open(catalog, options.memory_limit.map(|limit| limit.as_u64() as usize))?;
-        options.rules.iter().try_for_each(|path| session.load_rules(path))?;
-        options.settings.iter().try_for_each(|(key, value)| session.set(key, value))?;
+        let session = options.session.open()?;
         if options.strict {
             session.set("partial", "error")?;
         }

@@ -27,6 +27,9 @@ pub enum Error {
     /// A source failed, or the query was stopped.
     #[error(transparent)]
     Source(#[from] tukwila_wrappers::Error),
+    /// A server's client has asked for what it may not have.
+    #[error("{0}")]
+    Denied(String),
     /// Anything else that ends a statement, such as a division by zero or a name that is taken.
     #[error("{0}")]
     Failed(String),

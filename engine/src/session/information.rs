@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Int64Array, RecordBatch};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::datasource::MemTable;
 use datafusion::sql::sqlparser::ast::Ident;
 use futures::FutureExt;
@@ -15,12 +15,40 @@ use super::open::Resolved;
 use super::resolve::{Node, Place, Resolver};
 use super::run::{Run, text_columns};
 use super::survey::patiently;
-use super::{Error, Result};
+use super::{Error, Result, Session};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Information {
     Tables,
     Columns,
+}
+
+/// A table or a view, as `information_schema` has it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listed {
+    pub schema: String,
+    pub name: String,
+    pub is_view: bool,
+    /// Empty unless they were asked for, and its source could tell.
+    pub columns: SchemaRef,
+}
+
+impl Session {
+    /// All tables and views, with the columns of those that `describes` picks, and warnings of what is left out.
+    pub async fn tables(&self, describes: impl Fn(&Listed) -> bool) -> (Vec<Listed>, Vec<String>) {
+        let run = Run::aside(self, &self.state());
+        let describe = async |group: Vec<Entry>| {
+            let (picked, others): (Vec<_>, Vec<_>) = group.into_iter().partition(|entry| describes(&entry.listed()));
+            let mut described = columns(&run, &picked).await.into_iter();
+            let listed = picked.iter().chain(&others).map(|entry| match described.next() {
+                Some(columns) => Listed { columns, ..entry.listed() },
+                None => entry.listed(),
+            });
+            listed.collect_vec()
+        };
+        let listed = join_all(entries(&run).await.into_iter().map(describe)).await.concat();
+        (listed, run.monitor.warnings())
+    }
 }
 
 /// A table or a view.
@@ -52,8 +80,16 @@ impl Information {
                     &groups.iter().flatten().map(row).collect_vec(),
                 )
             } else {
-                let described = join_all(groups.iter().map(|group| columns(run, group))).await.concat();
-                let (rows, positions, types): (Vec<_>, Vec<_>, Vec<_>) = described.into_iter().multiunzip();
+                let schemas = join_all(groups.iter().map(|group| columns(run, group))).await;
+                let mut described = vec![];
+                for (entry, schema) in groups.iter().zip(&schemas).flat_map(|(group, of)| group.iter().zip(of)) {
+                    for (field, position) in schema.fields().iter().zip(1..) {
+                        let is_nullable = if field.is_nullable() { "YES" } else { "NO" };
+                        let of = [type_name(field.data_type()), is_nullable.into()];
+                        described.push((entry.row(field.name()), position, of));
+                    }
+                }
+                let (rows, positions, types): (Vec<_>, Vec<i64>, Vec<_>) = described.into_iter().multiunzip();
                 let mut columns = text_columns(["table_catalog", "table_schema", "table_name", "column_name"], &rows);
                 columns.push(("ordinal_position", Arc::new(Int64Array::from(positions))));
                 columns.extend(text_columns(["data_type", "is_nullable"], &types));
@@ -69,6 +105,11 @@ impl Information {
 impl Entry {
     fn name(&self) -> String {
         self.source.iter().chain(&self.parts).join(".")
+    }
+
+    fn listed(&self) -> Listed {
+        let [_, schema, name, _] = self.row("");
+        Listed { schema, name, is_view: self.is_view, columns: Arc::new(Schema::empty()) }
     }
 
     /// Each source is a schema, and each further schema of a source is one named `source.schema`.
@@ -96,10 +137,11 @@ async fn entries(run: &Run) -> Vec<Vec<Entry>> {
         vec![Entry { source: None, parts: vec![name.clone()], is_view: state.catalog.views.contains_key(name) }]
     };
     let databases = state.catalog.sources.iter().filter(|(_, source)| matches!(source.kind, SourceKind::Database(_)));
-    let sources = databases.map(|(name, _)| name).chain(state.own_sources().map(|(name, _)| name)).collect_vec();
+    let sources = databases.map(|(name, _)| name).chain(state.own_sources().map(|(name, _)| name));
+    let sources = sources.filter(|source| state.may_enter(source)).collect_vec();
     let listed = join_all(sources.into_iter().map(|source| listed(run, source))).await;
-    run.session.0.seen.lock().0.extend(listed.iter().flatten().map(Entry::name));
-    state.tables().sorted().map(own).chain(listed).collect()
+    run.session.shared.seen.lock().0.extend(listed.iter().flatten().map(Entry::name));
+    state.tables().filter(|name| state.may_read(name)).sorted().map(own).chain(listed).collect()
 }
 
 async fn listed(run: &Run, source: &str) -> Vec<Entry> {
@@ -113,11 +155,16 @@ async fn listed(run: &Run, source: &str) -> Vec<Entry> {
     let parts = relations
         .into_iter()
         .flatten()
+        .filter(|relation| run.state.may_list(source, relation))
         .map(|relation| relation.schema.into_iter().chain([relation.name]).collect_vec());
     parts.sorted().map(|parts| Entry { source: Some(source.into()), parts, is_view: false }).collect()
 }
 
-async fn columns(run: &Run, group: &[Entry]) -> Vec<([String; 4], i64, [String; 2])> {
+/// Those of each entry, or of none.
+async fn columns(run: &Run, group: &[Entry]) -> Vec<SchemaRef> {
+    if group.is_empty() {
+        return vec![];
+    }
     let aside = Run::aside(&run.session, &run.state);
     let described = patiently(async {
         let (mut resolver, mut nodes) = (Resolver::new(&run.state, &run.parameters, Some(&aside.monitor)), vec![]);
@@ -132,14 +179,13 @@ async fn columns(run: &Run, group: &[Entry]) -> Vec<([String; 4], i64, [String; 
             return Err(Error::Failed("it reads information_schema.columns itself".into()));
         }
         let resolved = Resolved::new(&aside, resolver).await?;
-        let (opened, mut rows) = (resolved.open().await?, vec![]);
-        for (entry, planned) in group.iter().zip(nodes.into_iter().map(|node| &opened.plans[node])) {
-            for ((name, field), position) in planned.names.iter().zip(planned.plan.schema().fields()).zip(1..) {
-                let is_nullable = if field.is_nullable() { "YES" } else { "NO" };
-                rows.push((entry.row(name), position, [type_name(field.data_type()), is_nullable.into()]));
-            }
-        }
-        Ok(rows)
+        let opened = resolved.open().await?;
+        let schemas = nodes.into_iter().map(|node| &opened.plans[node]).map(|planned| {
+            let fields = planned.names.iter().zip(planned.plan.schema().fields());
+            let fields = fields.map(|(name, field)| Field::new(name, field.data_type().clone(), field.is_nullable()));
+            Arc::new(Schema::new(fields.collect_vec()))
+        });
+        Ok(schemas.collect())
     });
     described.await.unwrap_or_else(|why| {
         let name = group.iter().take(1).map(|entry| entry.source.clone().unwrap_or_else(|| entry.name())).join("");

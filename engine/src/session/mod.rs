@@ -7,10 +7,12 @@
 //! ```
 
 mod composed;
+mod confine;
 mod copy;
 mod error;
 mod information;
 mod open;
+mod prepared;
 mod query;
 mod resolve;
 mod rules;
@@ -25,12 +27,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use confine::{Grants, User};
 use datafusion::catalog::TableProvider;
+use datafusion::logical_expr::ScalarUDF;
 pub use error::{Error, Result};
 use futures::future::join_all;
-pub use information::type_name;
+pub use information::{Listed, type_name};
 use itertools::Itertools;
 use parking_lot::Mutex;
+pub use prepared::{Prepared, Shape};
 pub use query::{Output, Query};
 pub use survey::SourceHealth;
 use tukwila_monitor::Rule;
@@ -39,17 +44,20 @@ use tukwila_wrappers::catalog::{Catalog, CatalogError, read_text};
 
 use self::resolve::Resolver;
 use self::state::{Registered, State};
-pub use crate::sql::{Parameters, SqlError, is_complete, split};
+pub use crate::sql::{Parameters, SqlError, is_complete, mask, split};
 use crate::sql::{Statement, Text};
 
 /// A catalog, rules and settings, and the connections and the memory that their queries share.
 ///
 /// Cheap to clone; clones share everything. A query sees the session as it was when the query was made.
 #[derive(Clone)]
-pub struct Session(Arc<Shared>);
+pub struct Session {
+    state: Arc<Mutex<Arc<State>>>,
+    shared: Arc<Shared>,
+}
 
+/// What a session has in common with its forks.
 struct Shared {
-    state: Mutex<Arc<State>>,
     /// Those of the catalog's sources that have been needed so far.
     wrappers: Mutex<BTreeMap<String, Arc<dyn Wrapper>>>,
     /// The tables and columns that queries have come across, for completion.
@@ -69,18 +77,45 @@ impl Session {
     pub fn new(catalog: Catalog, memory_limit: Option<usize>) -> Result<Self> {
         let state = State::new(catalog, crate::memory::runtime(memory_limit)?);
         Resolver::check(&state).map_err(Error::in_catalog)?;
-        Ok(Self(Arc::new(Shared { state: Arc::new(state).into(), wrappers: Mutex::default(), seen: Mutex::default() })))
+        Ok(Self::of(state, Arc::new(Shared { wrappers: Mutex::default(), seen: Mutex::default() })))
+    }
+
+    /// A session with the same connections and memory, whose settings, rules and names then go their own way.
+    pub fn fork(&self) -> Self {
+        Self { state: Arc::new(self.state().into()), shared: Arc::clone(&self.shared) }
+    }
+
+    /// A session over what the catalog's and the rules' files hold now. It has the same settings and memory, and the
+    /// connections and quotas of the sources that have not changed. This one stays as it is.
+    pub fn reloaded(&self) -> Result<Self> {
+        let (old, mut state) = (self.state(), State::clone(&self.state()));
+        state.catalog = Arc::new(old.catalog.path.as_deref().map(Catalog::open).transpose()?.unwrap_or_default());
+        Resolver::check(&state).map_err(Error::in_catalog)?;
+        let mut wrappers = self.shared.wrappers.lock().clone();
+        wrappers.retain(|name, _| old.catalog.sources.get(name) == state.catalog.sources.get(name));
+        let session = Self::of(state, Arc::new(Shared { wrappers: wrappers.into(), seen: Mutex::default() }));
+        session.reload_rules()?;
+        Ok(session)
+    }
+
+    fn of(state: State, shared: Arc<Shared>) -> Self {
+        Self { state: Arc::new(Arc::new(state).into()), shared }
     }
 
     /// Parses one statement and starts its monitor; needs a Tokio runtime. The rest happens as the query is polled.
     pub fn query(&self, sql: &str, parameters: &Parameters) -> Result<Query> {
         let statement = Statement::parse(Text { sql: sql.into(), view: None }, parameters)?;
-        Ok(Query::new(self, statement, parameters))
+        Query::new(self, statement, parameters)
     }
 
     /// Changes `adaptive`, `partial`, `timeout` or `timezone`, as `SET` does.
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
         self.change(|state| state.set(key, Some(value)))
+    }
+
+    /// A setting's value, as `SHOW` gives it.
+    pub fn setting(&self, key: &str) -> Result<String> {
+        Ok(self.state().settings.show(key)?)
     }
 
     /// Loads a rule file, in place of what was loaded from that path before.
@@ -101,9 +136,16 @@ impl Session {
         self.state().rules.files().try_for_each(|path| self.load_rules(path))
     }
 
-    /// The user's rules, each with its origin.
+    /// The user's rules, each with its origin. They may name anything, so a client sees them only if it may read all.
     pub fn rules(&self) -> Vec<(String, Rule)> {
-        self.state().rules.all()
+        let state = self.state();
+        if state.may_read("*") { state.rules.all() } else { vec![] }
+    }
+
+    /// What rules may name. With none, any name is accepted.
+    pub fn rule_names(&self) -> Option<tukwila_rules::Names> {
+        let state = self.state();
+        state.rule_names().filter(|_| state.may_read("*"))
     }
 
     /// Adds a source of one's own. `name` is a table, and `name.table` are those that it lists.
@@ -113,7 +155,7 @@ impl Session {
         if !self.state().catalog.sources.contains_key(name) {
             return self.change(|state| state.register(name, Registered::Source(wrapper)));
         }
-        self.0.wrappers.lock().insert(name.into(), wrapper);
+        self.shared.wrappers.lock().insert(name.into(), wrapper);
         Ok(())
     }
 
@@ -122,10 +164,26 @@ impl Session {
         self.change(|state| state.register(name, Registered::Table(table)))
     }
 
+    /// Adds functions, in place of any of their names.
+    pub fn register_functions(&self, functions: Vec<ScalarUDF>) -> Result<()> {
+        self.change(|state| {
+            state.add_functions(functions);
+            Ok(())
+        })
+    }
+
+    /// The bytes that running queries hold of the memory limit.
+    pub fn memory(&self) -> usize {
+        self.state().datafusion().runtime_env().memory_pool.reserved()
+    }
+
     /// Tables, views, sources, functions, and the columns of tables seen so far. Does no I/O.
     pub fn names(&self) -> Names {
-        let (state, (tables, columns)) = (self.state(), self.0.seen.lock().clone());
-        let (declared, session) = (state.tables().chain(state.catalog.sources.keys()).cloned(), state.datafusion());
+        let state = self.state();
+        let (tables, columns) = if state.may_read("*") { self.shared.seen.lock().clone() } else { Default::default() };
+        let sources = state.catalog.sources.keys().filter(|source| state.may_enter(source));
+        let (declared, session) = (state.tables().filter(|name| state.may_read(name)), state.datafusion());
+        let declared = declared.chain(sources).cloned();
         let functions = session.scalar_functions().keys().chain(session.aggregate_functions().keys());
         Names {
             tables: declared.chain(tables).sorted().dedup().collect(),
@@ -147,20 +205,20 @@ impl Session {
     pub async fn shutdown(&self) {
         let state = self.state();
         let wrappers =
-            self.0.wrappers.lock().values().chain(state.own_sources().map(|(_, own)| own)).cloned().collect_vec();
+            self.shared.wrappers.lock().values().chain(state.own_sources().map(|(_, own)| own)).cloned().collect_vec();
         tokio::time::timeout(SHUTDOWN, join_all(wrappers.iter().map(|wrapper| wrapper.shutdown()))).await.ok();
     }
 
     fn state(&self) -> Arc<State> {
-        Arc::clone(&self.0.state.lock())
+        Arc::clone(&self.state.lock())
     }
 
     /// Makes all of a change, or none of it.
     fn change<T>(&self, change: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let mut current = self.0.state.lock();
+        let mut current = self.state.lock();
         let mut next = State::clone(&current);
         let outcome = change(&mut next)?;
-        self.0.wrappers.lock().retain(|name, _| next.catalog.sources.contains_key(name));
+        self.shared.wrappers.lock().retain(|name, _| next.catalog.sources.contains_key(name));
         *current = Arc::new(next);
         Ok(outcome)
     }
@@ -170,7 +228,7 @@ impl Session {
         if let Some(Registered::Source(own)) = state.registered.get(source) {
             return Ok(Arc::clone(own));
         }
-        let mut wrappers = self.0.wrappers.lock();
+        let mut wrappers = self.shared.wrappers.lock();
         if !wrappers.contains_key(source) {
             wrappers.insert(source.into(), state.catalog.sources[source].wrapper()?);
         }

@@ -140,9 +140,8 @@ impl<'r> Resolved<'r> {
         };
         let listed = tokio::time::timeout(OFFER, wrapper.list(collector.clone())).await.ok().and_then(Result::ok);
         let mistake = leaf.place.mistake(format!("{source} has no table {table}"));
-        mistake
-            .offering(&needed.relations[leaf.relation].name, listed.iter().flatten().map(|listed| &*listed.name))
-            .into()
+        let listed = listed.iter().flatten().filter(|listed| self.run.state.may_list(source, listed));
+        mistake.missing().offering(&needed.relations[leaf.relation].name, listed.map(|listed| &*listed.name)).into()
     }
 
     /// A table that was given up before it was described has the columns that the catalog declares, if any.
@@ -241,7 +240,7 @@ impl<'r> Resolved<'r> {
 
     fn scan(&self, name: &str, table: Arc<dyn TableSource>) -> Result<Planned> {
         let names = table.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
-        self.run.session.0.seen.lock().1.extend(names.iter().cloned());
+        self.run.session.shared.seen.lock().1.extend(names.iter().cloned());
         let scan = LogicalPlanBuilder::scan(TableReference::bare(name), table, None)?.build()?;
         Ok(Planned { plan: sql::in_zone(scan, self.run.state.settings.timezone())?, names })
     }

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use futures::future::{BoxFuture, poll_fn};
 use futures::{FutureExt, Stream, StreamExt};
 use tukwila_algebra::Batches;
-use tukwila_monitor::{Fault, Monitor};
+use tukwila_monitor::{Fault, Monitor, Options};
 
 use super::run::Run;
 use super::{Error, Parameters, Result, Session};
@@ -41,15 +41,32 @@ pub enum Output {
     Nothing,
 }
 
+impl Output {
+    pub(super) fn of(statement: &Statement) -> Self {
+        match statement {
+            Statement::Select(_) | Statement::Describe(_) | Statement::Show(_) | Statement::ShowTables => Self::Rows,
+            Statement::Explain(_) | Statement::ExplainAnalyze(..) => Self::Text,
+            _ => Self::Nothing,
+        }
+    }
+}
+
 impl Query {
-    pub(super) fn new(session: &Session, statement: Statement, parameters: &Parameters) -> Self {
-        let output = match statement {
-            Statement::Select(_) | Statement::Describe(_) | Statement::Show(_) | Statement::ShowTables => Output::Rows,
-            Statement::Explain(_) | Statement::ExplainAnalyze(..) => Output::Text,
-            _ => Output::Nothing,
-        };
+    pub(super) fn new(session: &Session, statement: Statement, parameters: &Parameters) -> Result<Self> {
+        session.state().permit(&statement)?;
+        Ok(Self::of(session, Output::of(&statement), parameters, |run| run.statement(statement).boxed()))
+    }
+
+    pub(super) fn of(
+        session: &Session,
+        output: Output,
+        parameters: &Parameters,
+        start: impl FnOnce(Run) -> BoxFuture<'static, Result<Batches>>,
+    ) -> Self {
         let state = session.state();
-        let monitor = Monitor::start(&state.rules.book, state.settings.options(output == Output::Nothing));
+        let user = state.confinement.as_ref().map(|confinement| confinement.user.name.clone());
+        let options = Options { user, ..state.settings.options(output == Output::Nothing) };
+        let monitor = Monitor::start(&state.rules.book, options);
         let (began, watched) = (chrono::Utc::now(), monitor.clone());
         let run = Run {
             session: session.clone(),
@@ -60,7 +77,7 @@ impl Query {
             files: Default::default(),
         };
         let stopped = async move { watched.stopped().await }.boxed();
-        Self { monitor, output, phase: Phase::Starting(run.statement(statement).boxed()), schema: None, stopped }
+        Self { monitor, output, phase: Phase::Starting(start(run)), schema: None, stopped }
     }
 
     /// For following and cancelling it, and for its warnings and labels, from the start.

@@ -32,6 +32,8 @@ pub struct Resolver<'s> {
     pub sources: Vec<Needed>,
     /// Each comes after those that it reads.
     pub nodes: Vec<Node>,
+    /// Those that a client has named, and that are made of tables which it may not read.
+    pub veiled: Vec<NodeId>,
     /// For each node, its extent and the names of the sources' tables that it reads.
     reaches: Vec<(Extent, Vec<String>)>,
     named: HashMap<String, NodeId>,
@@ -105,6 +107,7 @@ impl<'s> Resolver<'s> {
             reaches: vec![],
             sources: vec![],
             nodes: vec![],
+            veiled: vec![],
             named: HashMap::new(),
             within: vec![],
         }
@@ -171,20 +174,31 @@ impl<'s> Resolver<'s> {
                 Target::Name(parts) => self.name(parts, &place)?,
                 Target::File { name, location, format } => self.file(name, location, *format, &place)?,
             };
+            let is_whole = matches!(self.nodes[node], Node::Table(_));
+            if !is_whole && self.reaches[node].1.iter().any(|table| !self.may_name(table)) {
+                self.veiled.push(node);
+            }
             tables.push((reference, node));
             Ok(self.reaches[node].0)
         })?;
         Ok(Box::new(Bound { select, tables, extent }))
     }
 
+    /// What the catalog itself names is open to whoever may read the view or the table that names it.
+    fn may_name(&self, table: &str) -> bool {
+        !self.within.is_empty() || self.state.may_read(table)
+    }
+
     fn name(&mut self, parts: &[Ident], place: &Place) -> Result<NodeId> {
-        let state = self.state;
+        let (state, is_declared) = (self.state, !self.within.is_empty());
         let sources = || state.catalog.sources.keys().chain(state.own_sources().map(|(name, _)| name));
+        let sources = || sources().filter(|source| is_declared || state.may_enter(source));
+        let tables = || state.tables().filter(|table| is_declared || state.may_read(table));
         let is = |part: &Ident, word: &str| part.value.eq_ignore_ascii_case(word);
         let missing =
             |what: &str, name: &Ident| place.mistake(format!("there is no {what} `{}`", name.value)).missing();
         match (parts, find(&parts[0], sources())) {
-            ([name], source) => match find(name, state.tables()) {
+            ([name], source) => match find(name, tables()) {
                 Some(name) => self.declared(name, place),
                 None if source.is_some() => {
                     Err(missing("table", name).help(format!("it is a source; write {name}.TABLE")).into())
@@ -194,7 +208,7 @@ impl<'s> Resolver<'s> {
                 }
                 None => {
                     let mistake = missing("table", name).help("SHOW TABLES lists those that there are");
-                    Err(mistake.offering(&name.value, state.tables().map(String::as_str)).into())
+                    Err(mistake.offering(&name.value, tables().map(String::as_str)).into())
                 }
             },
             ([_, rest @ ..], Some(source)) => self.relation(source, rest, place),
@@ -203,6 +217,11 @@ impl<'s> Resolver<'s> {
                 let information = Information::named(&name.value)
                     .ok_or_else(|| missing("table", name).help("there are tables and columns"))?;
                 self.once(format!("information_schema.{}", name.value), |_| Ok(Node::Information(information)))
+            }
+            // As `information_schema` names the further schemas of a source.
+            ([first, name], None) if first.value.contains('.') => {
+                let outer = first.value.splitn(2, '.').map(|part| Ident::with_quote('"', part));
+                self.name(&outer.chain([name.clone()]).collect_vec(), place)
             }
             _ => Err(missing("source", &parts[0]).offering(&parts[0].value, sources().map(String::as_str)).into()),
         }
@@ -268,6 +287,7 @@ impl<'s> Resolver<'s> {
         };
         if let Some(tables) = tables {
             let table = parts.iter().exactly_one().ok().and_then(|name| find(name, tables.into_iter()));
+            let table = table.filter(|table| self.may_name(table) || self.may_name(&format!("{source}.{table}")));
             let mistake = || place.mistake(format!("{source} has no table `{}`", parts.iter().join(".")));
             return self.declared(table.ok_or_else(mistake)?, place);
         }
@@ -278,12 +298,20 @@ impl<'s> Resolver<'s> {
         };
         let mut words = parts.iter().map(word).collect_vec();
         let name = format!("{source}.{}", words.join("."));
+        if !self.may_name(&name) {
+            return Err(place.mistake(format!("there is no table `{name}`")).missing().into());
+        }
         let relation =
             Relation { name: words.pop().unwrap_or_default(), schema: words.pop(), uses: 0, examples: vec![] };
         self.once(name.clone(), |resolver| Ok(Node::Table(resolver.leaf(name, source, relation, place))))
     }
 
     fn file(&mut self, name: &str, location: &str, format: Option<Format>, place: &Place) -> Result<NodeId> {
+        // A view may take its path from a parameter.
+        let is_given = self.parameters.values().any(|value| value.try_as_str() == Some(Some(location)));
+        if self.state.confinement.is_some() && (self.within.is_empty() || is_given) {
+            return Err(Error::Denied("a server reads only what its catalog names, and no path or URL".into()));
+        }
         self.once(format!("'{location}' {format:?}"), |resolver| {
             let location =
                 Location::parse(location, "".as_ref()).map_err(|why| place.mistake(format!("this name {why}")))?;

@@ -47,7 +47,10 @@ impl Run {
     pub async fn statement(self, statement: Statement) -> Result<Batches> {
         match statement {
             Statement::Select(select) => return self.rows(select, |batches| first_rows(batches).boxed()).await,
-            Statement::Explain(select) => return lines(&self.job(select).await?.0.explain()?),
+            Statement::Explain(select) => {
+                self.may_explain(&select)?;
+                return lines(&self.job(select).await?.0.explain()?);
+            }
             Statement::ExplainAnalyze(select, rendering) => return lines(&self.analyze(select, rendering).await?),
             Statement::Describe(select) => {
                 let (job, names) = self.job(select).await?;
@@ -117,10 +120,13 @@ impl Run {
         let mut resolver = Resolver::new(&self.state, &self.parameters, Some(&self.monitor));
         resolver.filters = defers.then(Vec::new);
         resolver.query(select.clone())?;
+        if !resolver.veiled.is_empty() {
+            self.monitor.veil();
+        }
         Resolved::new(self, resolver).await
     }
 
-    async fn job(&self, select: Select) -> Result<(Job, Vec<String>)> {
+    pub async fn job(&self, select: Select) -> Result<(Job, Vec<String>)> {
         self.attempts(select, |job, names, _| async { Ok((job, names)) }).await
     }
 
@@ -170,6 +176,7 @@ impl Run {
     }
 
     async fn analyze(&self, select: Select, rendering: Rendering) -> Result<String> {
+        self.may_explain(&select)?;
         let count = |batches: Batches| batches.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
         let rows = self.rows(select, |batches| count(batches).map(|rows| Ok(rows?)).boxed()).await?;
         self.monitor.query().add_rows(rows);
@@ -257,7 +264,7 @@ pub fn text_columns<'n, const N: usize>(names: [&'n str; N], rows: &[[String; N]
     names.into_iter().enumerate().map(|(n, name)| (name, column(n))).collect()
 }
 
-fn batches(
+pub fn batches(
     schema: SchemaRef,
     rows: impl futures::Stream<Item = datafusion::common::Result<RecordBatch>> + Send + 'static,
 ) -> Batches {

@@ -10,8 +10,8 @@ use tukwila_wrappers::catalog::{CatalogError, nearest};
 pub struct Settings {
     pub adaptive: Adaptive,
     /// Unless it is set, the kind of statement decides.
-    allow_partial: Option<bool>,
-    timeout: Option<Duration>,
+    pub allow_partial: Option<bool>,
+    pub timeout: Option<Duration>,
     timezone: Option<&'static str>,
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults as Defaults};
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::prelude::SessionConfig;
 use tukwila_rules::{Entry, Names};
@@ -13,6 +14,7 @@ use tukwila_wrappers::Wrapper;
 use tukwila_wrappers::catalog::Catalog;
 use tukwila_wrappers::text::JsonOperators;
 
+use super::confine::Confinement;
 use super::rules::Rules;
 use super::settings::Settings;
 use super::{Error, Result};
@@ -25,6 +27,9 @@ pub struct State {
     pub registered: BTreeMap<String, Registered>,
     pub rules: Rules,
     pub settings: Settings,
+    /// Of a server's client.
+    pub confinement: Option<Arc<Confinement>>,
+    functions: Vec<Arc<ScalarUDF>>,
     runtime: Arc<RuntimeEnv>,
     datafusion: Arc<OnceLock<SessionState>>,
 }
@@ -38,8 +43,8 @@ pub enum Registered {
 
 impl State {
     pub fn new(catalog: Catalog, runtime: Arc<RuntimeEnv>) -> Self {
-        let (registered, rules, settings, datafusion) = Default::default();
-        Self { catalog: Arc::new(catalog), registered, rules, settings, runtime, datafusion }
+        let (registered, rules, settings, confinement, functions, datafusion) = Default::default();
+        Self { catalog: Arc::new(catalog), registered, rules, settings, confinement, functions, runtime, datafusion }
     }
 
     /// DataFusion's functions and options, but none of its ways to reach a file. It takes about half a millisecond to
@@ -56,6 +61,7 @@ impl State {
             options.optimizer.enable_round_robin_repartition = false;
             let mut functions = Defaults::default_scalar_functions();
             functions.extend(sql::functions().map(Arc::new));
+            functions.extend(self.functions.iter().cloned());
             SessionStateBuilder::new()
                 .with_config(config)
                 .with_runtime_env(Arc::clone(&self.runtime))
@@ -72,8 +78,25 @@ impl State {
     }
 
     pub fn set(&mut self, key: &str, value: Option<&str>) -> Result<()> {
+        let mut settings = self.settings.clone();
+        settings.set(key, value)?;
+        if let Some(confinement) = &self.confinement {
+            confinement.restrain(&mut settings, key, value)?;
+        }
+        self.adopt(settings);
+        Ok(())
+    }
+
+    pub fn adopt(&mut self, settings: Settings) {
+        if settings.timezone() != self.settings.timezone() {
+            self.datafusion = Arc::default();
+        }
+        self.settings = settings;
+    }
+
+    pub fn add_functions(&mut self, functions: Vec<ScalarUDF>) {
+        self.functions.extend(functions.into_iter().map(Arc::new));
         self.datafusion = Arc::default();
-        Ok(self.settings.set(key, value)?)
     }
 
     /// Every name that a query can use on its own.

@@ -52,7 +52,11 @@ impl Session {
             let (kind, location) = spec.map_or(("custom", String::new()), summary);
             SourceHealth { name: name.clone(), kind, location, latency }
         };
-        join_all(state.catalog.sources.keys().chain(state.own_sources().map(|(name, _)| name)).map(health)).await
+        let sources = state.catalog.sources.keys().chain(state.own_sources().map(|(name, _)| name));
+        let is_open = |name: &&String| {
+            state.may_read(if state.has_table(name) { name } else { "*" }) || state.may_read(&format!("{name}.*"))
+        };
+        join_all(sources.filter(is_open).map(health)).await
     }
 }
 

@@ -18,11 +18,27 @@ pub struct SqlError {
     message: String,
     help: Option<String>,
     place: Option<Box<(NamedSource<String>, Range<usize>)>>,
+    /// The bytes of the statement that are at fault, unless the fault is in a view.
+    bytes: Option<Range<usize>>,
+    is_in_view: bool,
     /// It names a table or a parameter that is not there, but may be later.
     pub(crate) is_missing: bool,
 }
 
 impl SqlError {
+    pub fn bytes(&self) -> Option<Range<usize>> {
+        self.bytes.clone()
+    }
+
+    pub fn is_in_view(&self) -> bool {
+        self.is_in_view
+    }
+
+    /// Whether it names a table or a parameter that is not there.
+    pub fn is_missing(&self) -> bool {
+        self.is_missing
+    }
+
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
@@ -71,6 +87,8 @@ impl Text {
             message,
             help: None,
             place: (span.start.line > 0).then(|| self.excerpt(span).into()),
+            bytes: (span.start.line > 0 && self.view.is_none()).then(|| self.offset(span.start)..self.offset(span.end)),
+            is_in_view: self.view.is_some(),
             is_missing: false,
         }
     }

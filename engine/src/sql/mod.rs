@@ -22,6 +22,7 @@ mod sketch;
 mod spelling;
 mod statement;
 mod syntax;
+mod template;
 mod tidy;
 mod tokens;
 mod zone;
@@ -37,6 +38,7 @@ pub use plan::{Planned, unique};
 pub use references::{Extent, Reference, Target};
 pub use script::{is_complete, split};
 pub use statement::{Object, Rendering, Statement};
+pub use template::Template;
 pub use zone::{in_zone, zone};
 
 /// Values for `$name` and `$1`, by name without the `$`. Text takes the type that its place asks for, like a literal.
@@ -62,6 +64,8 @@ pub struct Select {
     quoted: Vec<String>,
     /// The parameters that are not text, which it calls `$1`, `$2` and so on.
     values: Vec<ScalarValue>,
+    /// Its values only give their types, and its plan keeps the placeholders.
+    is_open: bool,
     notes: tidy::Notes,
 }
 

@@ -56,11 +56,16 @@ impl Select {
                 let names = table.schema().fields().iter().map(|field| spelling.offered(field.name())).collect();
                 context.tables.insert(reference.key.clone(), Arc::new(Inlined(rename((*table).clone(), names)?)));
             }
-            let types = self.values.iter().map(|value| Some(Arc::new(Field::new("", value.data_type(), true))));
+            let types = self.values.iter().map(|value| Arc::new(Field::new("", value.data_type(), true)));
+            let types = types.map(|field| Some(field).filter(|field| !(self.is_open && field.data_type().is_null())));
             let mut scope = PlannerContext::new().with_prepare_param_data_types(types.collect());
             let plan =
                 SqlToRel::new(&context).sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope)?;
-            let plan = if self.values.is_empty() { plan } else { plan.with_param_values(self.values.clone())? };
+            let plan = if self.values.is_empty() || self.is_open {
+                plan
+            } else {
+                plan.with_param_values(self.values.clone())?
+            };
             dependent::decorrelate(plan.transform_up_with_subqueries(bags::count_duplicates)?.data)
         };
         let plan = plan().map_err(|error| self.text.planning(&error, &|column| spelling.shown(column)))?;

@@ -1,7 +1,7 @@
 //! The statements that there are. Queries are sqlparser's; the few others are parsed here, and the rest are refused.
 
 use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::ast::Ident;
+use datafusion::sql::sqlparser::ast::{Ident, Query};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
@@ -71,34 +71,57 @@ pub enum Rendering {
 
 impl Statement {
     pub fn parse(text: Text, parameters: &Parameters) -> Result<Self> {
-        if text.sql.len() > MAX_BYTES {
-            return Err(text.mistake(Span::empty(), format!("the statement is longer than {} MiB", MAX_BYTES >> 20)));
-        }
-        if let Some(rule) = rule_in(&text.sql) {
+        if text.sql.len() <= MAX_BYTES
+            && let Some(rule) = rule_in(&text.sql)
+        {
             return Ok(Self::CreateRule { text: rule.into() });
         }
-        let dialect = Tukwila::for_text(&text.sql);
-        let tokens = Tokenizer::new(&dialect, &text.sql).tokenize_with_location();
-        let mut tokens = tokens.map_err(|error| text.syntax(error.into(), Span::empty()))?;
-        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        demote_keywords(&mut tokens);
-        let mut tokens = select_all(tokens);
+        let mut tokens = tokenize(&text)?;
         let values = bind(&mut tokens, parameters, &text)?;
-        let quoted = tokens.iter().filter_map(|token| match &token.token {
-            Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
-            _ => None,
-        });
-        let quoted = quoted.collect();
-
-        // The parser loops over a chain such as `1 + 1 + …`, but dropping its tree recurses down it.
-        let stack = STACK + 256 * tokens.len();
-        let parser = Parser::new(&dialect).with_recursion_limit(2 * MAX_NESTING).with_tokens_with_locations(tokens);
-        let mut reader = Reader { parser, text: &text, parameters, quoted, values };
-        stacker::maybe_grow(stack, stack, || reader.whole()).map_err(|problem| match problem {
-            Problem::Syntax(error) => text.syntax(error, reader.parser.peek_token_ref().span),
-            Problem::Other(error) => error,
-        })
+        read(&text, tokens, parameters, values, |reader| reader.whole(Reader::statement))
     }
+}
+
+pub(super) fn tokenize(text: &Text) -> Result<Vec<TokenWithSpan>> {
+    if text.sql.len() > MAX_BYTES {
+        return Err(text.mistake(Span::empty(), format!("the statement is longer than {} MiB", MAX_BYTES >> 20)));
+    }
+    let tokens = Tokenizer::new(&Tukwila::for_text(&text.sql), &text.sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| text.syntax(error.into(), Span::empty()))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    demote_keywords(&mut tokens);
+    Ok(select_all(tokens))
+}
+
+/// The syntax tree and the quoted identifiers, if the statement is a query.
+pub(super) fn untidied(text: &Text, tokens: Vec<TokenWithSpan>) -> Result<Option<(Query, Vec<String>)>> {
+    read(text, tokens, &Parameters::new(), vec![], |reader| {
+        let query = reader.at_query().then(|| reader.whole(|reader| Ok(reader.parser.parse_query()?))).transpose()?;
+        Ok(query.map(|query| (*query, reader.quoted.clone())))
+    })
+}
+
+fn read<T>(
+    text: &Text,
+    tokens: Vec<TokenWithSpan>,
+    parameters: &Parameters,
+    values: Vec<ScalarValue>,
+    read: impl FnOnce(&mut Reader) -> Read<T>,
+) -> Result<T> {
+    let quoted = tokens.iter().filter_map(|token| match &token.token {
+        Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
+        _ => None,
+    });
+    let (quoted, dialect) = (quoted.collect(), Tukwila::for_text(&text.sql));
+
+    // The parser loops over a chain such as `1 + 1 + …`, but dropping its tree recurses down it.
+    let stack = STACK + 256 * tokens.len();
+    let parser = Parser::new(&dialect).with_recursion_limit(2 * MAX_NESTING).with_tokens_with_locations(tokens);
+    let mut reader = Reader { parser, text, parameters, quoted, values };
+    stacker::maybe_grow(stack, stack, || read(&mut reader)).map_err(|problem| match problem {
+        Problem::Syntax(error) => text.syntax(error, reader.parser.peek_token_ref().span),
+        Problem::Other(error) => error,
+    })
 }
 
 impl Select {
@@ -135,8 +158,8 @@ enum Problem {
 type Read<T> = Result<T, Problem>;
 
 impl Reader<'_> {
-    fn whole(&mut self) -> Read<Statement> {
-        let statement = self.statement()?;
+    fn whole<T>(&mut self, read: impl FnOnce(&mut Self) -> Read<T>) -> Read<T> {
+        let statement = read(self)?;
         while self.parser.consume_token(&Token::SemiColon) {}
         if self.parser.peek_token_ref().token != Token::EOF {
             return self.expected("the end of the statement");
@@ -323,9 +346,16 @@ impl Reader<'_> {
         self.tidied(query)
     }
 
-    fn tidied(&mut self, mut query: Box<datafusion::sql::sqlparser::ast::Query>) -> Read<Select> {
+    fn tidied(&mut self, mut query: Box<Query>) -> Read<Select> {
         let notes = tidy::tidy(&mut query, self.text)?;
-        Ok(Select { text: self.text.clone(), query, quoted: self.quoted.clone(), values: self.values.clone(), notes })
+        Ok(Select {
+            text: self.text.clone(),
+            query,
+            quoted: self.quoted.clone(),
+            values: self.values.clone(),
+            is_open: false,
+            notes,
+        })
     }
 
     fn setting(&mut self) -> Read<String> {

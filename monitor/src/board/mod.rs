@@ -53,7 +53,7 @@ pub(crate) struct Board {
     pub warnings: Vec<String>,
     pub labels: Vec<String>,
     pub trace: Trace,
-    options: Options,
+    pub options: Options,
     rules: RuleSet,
     nodes: Vec<Node>,
     sources: HashMap<PartId, Source>,

@@ -19,6 +19,7 @@ pub mod postgres;
 pub mod project;
 pub mod proxy;
 pub mod s3;
+pub mod served;
 pub mod terminal;
 mod tests;
 
@@ -31,6 +32,7 @@ pub use pgbouncer::PgBouncer;
 pub use postgres::Database;
 pub use project::{Outcome, Project};
 pub use proxy::{DeadEnd, Proxy};
+pub use served::Served;
 pub use terminal::Terminal;
 use tokio::runtime::Runtime;
 

@@ -97,7 +97,7 @@ pub struct Running {
 }
 
 impl Running {
-    fn start(command: &mut Command, captured: TempDir, input: &str) -> Self {
+    pub fn start(command: &mut Command, captured: TempDir, input: &str) -> Self {
         let file = |name| captured.path().join(name);
         fs::write(file("stdin"), input).unwrap();
         command.stdin(File::open(file("stdin")).unwrap());
@@ -108,6 +108,18 @@ impl Running {
     /// What it has printed so far.
     pub fn stdout(&self) -> String {
         self.read("stdout")
+    }
+
+    pub fn stderr(&self) -> String {
+        self.read("stderr")
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Sends what Ctrl-C does.
@@ -121,7 +133,7 @@ impl Running {
     }
 
     pub fn finish(mut self) -> Outcome {
-        wait_until("tukwila exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("tukwila exits", || self.has_exited());
         let (status, stderr) = (self.child.wait().unwrap(), self.read("stderr"));
         assert!(!stderr.contains("panicked at"), "{stderr}");
         Outcome {

@@ -13,7 +13,7 @@ use super::{Columns, Hints, Location, Replica};
 use crate::{Secret, SecretUrl};
 
 /// Tables that share credentials and a quota.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct ApiSpec {
     pub name: String,
     /// Never empty.
@@ -33,7 +33,7 @@ pub struct ApiSpec {
 }
 
 /// The client credentials grant.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct OAuth2 {
     pub token_url: SecretUrl,
     pub client_id: String,
@@ -50,7 +50,7 @@ pub struct Rate {
 }
 
 /// How the service says that a quota is used up.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Throttle {
     /// Empty unless declared.
     pub status: Vec<u16>,
@@ -61,7 +61,7 @@ pub struct Throttle {
 }
 
 /// One table of an API.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Endpoint {
     /// The whole URL on each copy. A `{column}` in its path reads `%7Bcolumn%7D`.
     pub urls: Vec<SecretUrl>,

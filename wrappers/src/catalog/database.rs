@@ -10,7 +10,7 @@ use super::site::Site;
 use super::{Columns, Hints, Replica, SourceKind, SourceSpec};
 use crate::SecretUrl;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct DatabaseSpec {
     pub name: String,
     pub kind: DatabaseKind,

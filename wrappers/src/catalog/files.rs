@@ -10,7 +10,7 @@ use super::site::Site;
 use super::{Columns, Hints, Replica, SourceKind, SourceSpec};
 use crate::{Secret, SecretUrl, text};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct FilesSpec {
     pub name: String,
     /// Never empty. Each copy lists its shards, and all list the same number.
@@ -56,7 +56,7 @@ pub enum Format {
 }
 
 /// The key `s3`. What it leaves out comes from the usual AWS variables.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct S3Spec {
     pub endpoint: Option<SecretUrl>,
     pub region: Option<String>,

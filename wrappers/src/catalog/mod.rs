@@ -23,6 +23,7 @@ pub use api::{ApiSpec, Comparison, Cursor, Encoding, Endpoint, Lookup, OAuth2, P
 pub use database::{DatabaseKind, DatabaseSpec};
 use datafusion::arrow::datatypes::DataType;
 pub use files::{FilesSpec, Format, Location, S3Spec};
+pub use save::write_text;
 pub use table::{Fallback, Members, Overlap, Prefer, TableKind, TableSpec};
 use tukwila_rules::{Entry, Names};
 
@@ -149,7 +150,7 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 }
 
 /// What one [`Wrapper`](crate::Wrapper) is built from.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct SourceSpec {
     pub kind: SourceKind,
     /// Whether its values may be sent to another source.
@@ -170,7 +171,7 @@ impl SourceSpec {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum SourceKind {
     Database(DatabaseSpec),
     Files(Box<FilesSpec>),
@@ -178,7 +179,7 @@ pub enum SourceKind {
 }
 
 /// A source itself, which comes first and has the source's name, or one of its mirrors.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Replica<T> {
     pub name: String,
     pub at: T,
@@ -187,7 +188,7 @@ pub struct Replica<T> {
 }
 
 /// What the catalog says of the way to a source. Never trusted for correctness.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Hints {
     pub latency: Option<Duration>,
     /// Bytes a second.

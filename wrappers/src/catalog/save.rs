@@ -142,13 +142,14 @@ impl Catalog {
         let sections = std::iter::once(first).chain(added).filter(|toml| !toml.is_empty());
         let toml = sections.map(|toml| format!("{}\n", toml.trim_end())).join("\n");
         toml::de::DeTable::parse(&toml).map_err(|why| refuse(&why.message()))?;
-        replace(&path, &toml).map_err(|why| refuse(&why))?;
+        write_text(&path, &toml).map_err(|why| refuse(&why))?;
         self.saved.insert(path, Text { toml, edits: vec![] });
         Ok(variables.into_iter().collect())
     }
 }
 
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+/// Replaces a file whole or not at all, and keeps its permissions. A new one is for its owner alone.
+pub fn write_text(path: &Path, text: &str) -> io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     file.write_all(text.as_bytes())?;
     if let Ok(old) = path.metadata() {

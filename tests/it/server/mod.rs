@@ -1,0 +1,3 @@
+//! `tukwila serve`, through real clients.
+
+mod setup;
