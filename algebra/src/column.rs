@@ -75,4 +75,9 @@ impl Namer {
         self.0 += 1;
         Col(Arc::new(Field::new(format!("{label}#{}", self.0), data_type, true)))
     }
+
+    /// A new column with the label and the type of `column`.
+    pub fn like(&mut self, column: &Col) -> Col {
+        self.column(column.label(), column.data_type().clone())
+    }
 }

@@ -11,7 +11,7 @@ mod rel;
 mod sieve;
 mod table;
 
-pub use arithmetic::{CheckConstants, checked};
+pub use arithmetic::{CheckConstants, checked, checked_aggregate};
 pub use column::{Col, Namer, schema_of};
 pub use compile::compile;
 pub use holds::disjoint;

@@ -1,5 +1,6 @@
 //! Runs queries: sessions, the fragment scheduler and the operators.
 
+mod aggregate;
 pub mod analyze;
 pub mod encode;
 pub mod join;

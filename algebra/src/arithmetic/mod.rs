@@ -8,6 +8,8 @@ mod constants;
 mod operation;
 mod sum;
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::{DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type};
 use datafusion::arrow::error::ArrowError;
@@ -15,7 +17,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, WindowFunctionDefinition};
+use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, WindowFunctionDefinition};
 
 pub use constants::CheckConstants;
 use operation::Operation;
@@ -34,6 +36,13 @@ pub fn checked(plan: LogicalPlan) -> Result<LogicalPlan> {
         })
     });
     Ok(checked?.data)
+}
+
+/// `function`, or the checked SUM if it is DataFusion's.
+pub fn checked_aggregate(function: &Arc<AggregateUDF>) -> Arc<AggregateUDF> {
+    let mut function = Arc::clone(function);
+    sum::replace(&mut function);
+    function
 }
 
 /// `expr`, whose types have been coerced, with checked arithmetic and sums.

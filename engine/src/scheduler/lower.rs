@@ -20,6 +20,7 @@ use super::bind::bind;
 use super::bridge::{self, Input, map};
 use super::meter::{Stakes, meter};
 use super::outcome::Outcome;
+use crate::aggregate::{self, aggregate};
 use crate::join::join;
 use crate::memory::compact;
 
@@ -96,6 +97,11 @@ impl Lowering {
                 }
                 (Rel::Union { inputs, columns }, _) => self.union(inputs, columns).await,
                 (Rel::Aggregate { input, groups, aggregates }, _) => {
+                    if let Some(plan) =
+                        aggregate::Plan::new(&input.columns(), groups, aggregates, &self.context.session)?
+                    {
+                        return Ok(self.watch("aggregate", aggregate(plan, self.lower(input).await?)));
+                    }
                     let named = |(column, expr): &(Col, Expr)| expr.clone().alias(column.name());
                     let below = Arc::new(bridge::hole(&input.columns())?);
                     let aggregate = Aggregate::try_new(

@@ -4,7 +4,7 @@
 //! waited for, is [`lower`]ed to streams, and is [`pump`]ed into its buffer or to the client.
 
 mod bind;
-mod bridge;
+pub(crate) mod bridge;
 mod driver;
 mod lower;
 mod meter;
@@ -30,6 +30,7 @@ use tukwila_optimizer::{NoFacts, Optimizer};
 use tukwila_wrappers::Source;
 
 use driver::Driver;
+pub(crate) use pump::joined;
 
 /// A query whose tables are described.
 pub struct Job {
