@@ -64,6 +64,8 @@ pub struct Expected {
     pub ready: f64,
     /// It is stalled, or waits for a fragment that is.
     pub is_held_up: bool,
+    /// For so many seconds a source that sends nothing is taken to be at work.
+    silence: f64,
     pub signature: usize,
     /// The sources with `share_keys = false` that its values tell of.
     pub private: BTreeSet<usize>,
@@ -88,7 +90,16 @@ impl Knowledge {
         let (rows, signature, private) = (estimate.rows, self.signature(root), self.private(root));
         self.results.insert(
             id,
-            Expected { estimate, progress: Progress::Planned, ready, is_held_up, signature, private, counted: vec![] },
+            Expected {
+                estimate,
+                progress: Progress::Planned,
+                ready,
+                is_held_up,
+                silence: cost.silence,
+                signature,
+                private,
+                counted: vec![],
+            },
         );
         rows
     }
@@ -97,13 +108,13 @@ impl Knowledge {
     pub fn observe(&mut self, id: FragmentId, progress: Progress) {
         let Some(result) = self.results.get_mut(&id).filter(|result| result.progress != progress) else { return };
         result.progress = progress;
-        result.is_held_up = matches!(progress, Progress::Stalled { .. });
+        result.is_held_up = matches!(progress, Progress::Stalled { age } if age.as_secs_f64() > result.silence);
         match progress {
             Progress::Planned => {}
-            // On average it is half done.
-            Progress::Running => result.ready /= 2.0,
             // A wait is expected to go on for about as long as it has lasted.
-            Progress::Stalled { age } => result.ready = age.as_secs_f64(),
+            Progress::Stalled { age } if result.is_held_up => result.ready = age.as_secs_f64(),
+            // On average it is half done.
+            Progress::Running | Progress::Stalled { .. } => result.ready /= 2.0,
             Progress::Closed { rows } => {
                 let (estimate, rows) = (&mut result.estimate, rows as f64);
                 for spread in estimate.columns.values_mut().filter(|_| rows > estimate.rows) {

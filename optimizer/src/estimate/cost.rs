@@ -12,6 +12,8 @@ const SCAN_ROW: f64 = 70e-9;
 const SEND_VALUE: f64 = 90e-9;
 const LOOK_UP_KEY: f64 = 1.5e-6;
 const PARSE_KEY: f64 = 0.3e-6;
+/// At most, to join, group or sort a row.
+const WORK_ROW: f64 = 1.5e-6;
 /// How much more a row costs through an index than in a scan.
 const INDEXED_ROW_FACTOR: f64 = 8.0;
 const KEY_BYTES: f64 = 8.0;
@@ -30,6 +32,8 @@ const LOCAL_BYTE: f64 = 0.5e-9;
 pub struct Cost {
     /// Passes whether or not the input is waiting for keys: a download, or a fragment that is already running.
     pub background: f64,
+    /// A database may well work this long before it sends its first row.
+    pub silence: f64,
     round_trip: f64,
     /// At the source, going through rows. Only keys on an indexed column shrink it.
     search: f64,
@@ -93,7 +97,11 @@ impl Knowledge {
         if let Some(table) = database_of(rel) {
             let (link, reply) = (table.source.link(), self.estimate(rel));
             cost.round_trip += link.map_or(0.0, |link| link.round_trip.as_secs_f64());
-            cost.search += rel.scans().map(|scan| self.rows_searched(scan) * SCAN_ROW).sum::<f64>();
+            let searched: f64 = rel.scans().map(|scan| self.rows_searched(scan)).sum();
+            cost.search += searched * SCAN_ROW;
+            let holds_back =
+                rel.nodes().any(|it| matches!(it, Rel::Aggregate { .. } | Rel::Sort { .. } | Rel::Join(_)));
+            cost.silence = cost.silence.max(if holds_back { searched * WORK_ROW } else { 0.0 });
             let values = reply.rows * (reply.columns.len() + 1) as f64;
             cost.transfer += values * SEND_VALUE + (reply.bytes() + values * 2.0) / bytes_per_second(link);
             cost.send_key = cost.send_key.max(PARSE_KEY + KEY_BYTES / bytes_per_second(link));
