@@ -1,30 +1,24 @@
 //! Shrinks a database's reply before it is joined or united with rows from elsewhere: by aggregating it in part, by
 //! keeping its top rows, and by dropping repeated keys.
 
-use datafusion::arrow::datatypes::DataType;
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{DFSchema, Result};
-use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::functions_aggregate::expr_fn::{max, min};
-use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, Operator, SortExpr, cast, lit, when};
+use datafusion::logical_expr::{Expr, Operator, SortExpr};
 use itertools::Itertools;
-use tukwila_algebra::{Col, JoinKind, Namer, Rel, schema_of};
+use tukwila_algebra::{Col, JoinKind, Namer, Rel};
 
 use crate::exprs::{inline, names, replace_columns};
 use crate::graph::Graph;
 use crate::knowledge::Knowledge;
 use crate::prune::narrowed;
+use crate::split::{Definitions, Split};
 
 /// Grouping costs a database about as much as sending, so it must at least halve the rows.
 const WORTHWHILE_SHARE: f64 = 0.5;
 
-type Definitions = Vec<(Col, Expr)>;
-
 pub struct Early<'a> {
     pub knowledge: &'a Knowledge,
     pub namer: &'a mut Namer,
-    pub session: &'a SessionState,
 }
 
 impl Early<'_> {
@@ -86,15 +80,16 @@ impl Early<'_> {
         groups: Definitions,
         aggregates: Definitions,
     ) -> Result<Option<Rel>> {
-        let Some(split) = self.split(&aggregates, |_| true, columns)?.filter(|split| !split.keeps_inputs) else {
+        let Some(split) = Split::new(&aggregates, |_| true, columns, self.namer)?.filter(|split| !split.keeps_inputs)
+        else {
             return Ok(None);
         };
-        let keys = groups.iter().map(|(column, expr)| (self.like(column), expr.clone())).collect_vec();
+        let keys = groups.iter().map(|(column, expr)| (self.namer.like(column), expr.clone())).collect_vec();
         let mut branch = |input: Rel| {
             let mut own = |definitions: &Definitions| {
                 definitions
                     .iter()
-                    .map(|(column, expr)| (self.like(column), in_branch(expr.clone(), columns, &input)))
+                    .map(|(column, expr)| (self.namer.like(column), in_branch(expr.clone(), columns, &input)))
                     .collect()
             };
             Rel::Aggregate { groups: own(&keys), aggregates: own(&split.partial), input: Box::new(input) }
@@ -115,7 +110,7 @@ impl Early<'_> {
             let own = input.columns();
             let is_own = |name: &str| own.iter().any(|column| column.name() == name);
             let is_below = |expr: &Expr| names(expr).into_iter().all(is_own) && !divides_by_column(expr);
-            let Some(split) = self.split(&aggregates, is_below, &own)? else {
+            let Some(split) = Split::new(&aggregates, is_below, &own, self.namer)? else {
                 continue;
             };
             let mut needed: Vec<String> =
@@ -173,77 +168,6 @@ impl Early<'_> {
             path.pop();
         }
     }
-
-    /// Splits each aggregate that `is_below`; the others must not care how often a row is repeated.
-    fn split(
-        &mut self,
-        aggregates: &Definitions,
-        is_below: impl Fn(&Expr) -> bool,
-        input: &[Col],
-    ) -> Result<Option<Split>> {
-        let (sum, count) = (self.session.udaf("sum")?, self.session.udaf("count")?);
-        let mut split = Split::default();
-        for (column, expr) in aggregates {
-            let Expr::AggregateFunction(AggregateFunction { func, params }) = expr else { return Ok(None) };
-            let with = |func| Expr::AggregateFunction(AggregateFunction { func, params: params.clone() });
-            let mut two_levels = |partial: Expr, total: &dyn Fn(Expr) -> Expr| -> Result<Col> {
-                let part = self.namer.column(column.label(), type_of(&partial, input)?);
-                let total = total(part.expr());
-                let whole = self.namer.column(column.label(), type_of(&total, std::slice::from_ref(&part))?);
-                split.partial.push((part, partial));
-                split.total.push((whole.clone(), total));
-                Ok(whole)
-            };
-            let add = |part: Expr| sum.call(vec![part]);
-            let result = match (func.name(), is_below(expr) && !params.distinct && params.order_by.is_empty()) {
-                ("min", true) => two_levels(expr.clone(), &min)?.expr(),
-                ("max", true) => two_levels(expr.clone(), &max)?.expr(),
-                ("sum", true) => cast(two_levels(expr.clone(), &add)?.expr(), column.data_type().clone()),
-                ("count", true) => {
-                    let total = two_levels(expr.clone(), &add)?.expr();
-                    when(total.clone().is_null(), lit(0i64)).otherwise(total)?
-                }
-                ("avg", true) if column.data_type().is_floating() => {
-                    let total = two_levels(with(sum.clone()), &add)?.expr();
-                    total / cast(two_levels(with(count.clone()), &add)?.expr(), column.data_type().clone())
-                }
-                (name, false) if params.order_by.is_empty() && (params.distinct || matches!(name, "min" | "max")) => {
-                    let whole = self.like(column);
-                    split.total.push((whole.clone(), expr.clone()));
-                    split.keeps_inputs = true;
-                    whole.expr()
-                }
-                _ => return Ok(None),
-            };
-            split.results.push((column.clone(), result));
-        }
-        Ok(Some(split))
-    }
-
-    fn like(&mut self, column: &Col) -> Col {
-        self.namer.column(column.label(), column.data_type().clone())
-    }
-}
-
-/// Aggregates in two levels.
-#[derive(Default)]
-struct Split {
-    partial: Definitions,
-    total: Definitions,
-    /// The first aggregates, from the totals.
-    results: Definitions,
-    /// Some total reads the first input, not a partial aggregate.
-    keeps_inputs: bool,
-}
-
-impl Split {
-    fn finish(self, input: Rel, groups: Definitions) -> Rel {
-        let columns = groups.iter().map(|(column, _)| (column.clone(), column.expr())).chain(self.results).collect();
-        Rel::Project {
-            input: Box::new(Rel::Aggregate { input: Box::new(input), groups, aggregates: self.total }),
-            columns,
-        }
-    }
 }
 
 /// Whether it divides by a column, which a query may count on its joins to do only for the rows that allow it.
@@ -272,10 +196,6 @@ fn descend<'a>(mut rel: &'a mut Rel, path: &[usize], mut visit: impl FnMut(&mut 
 fn in_branch(expr: Expr, columns: &[Col], input: &Rel) -> Expr {
     let own = input.columns();
     replace_columns(expr, |name| Some(own[columns.iter().position(|column| column.name() == name)?].expr()))
-}
-
-fn type_of(expr: &Expr, input: &[Col]) -> Result<DataType> {
-    expr.get_type(&DFSchema::try_from(schema_of(input))?)
 }
 
 /// Asks only for distinct rows on the right of a join that merely tests for a match.

@@ -2,8 +2,9 @@
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Cast, Expr};
-use tukwila_algebra::{Col, FragmentId, Rel};
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable};
+use tukwila_algebra::{Col, FragmentId, Rel, schema_of};
 
 pub fn names(expr: &Expr) -> Vec<&str> {
     let mut names = vec![];
@@ -83,4 +84,8 @@ pub fn filtered(mut rel: Rel, predicates: Vec<Expr>) -> Rel {
     let (volatile, stable): (Vec<_>, Vec<_>) = predicates.into_iter().partition(Expr::is_volatile);
     scan.filters.extend(stable);
     rel.filter(volatile)
+}
+
+pub fn type_of(expr: &Expr, input: &[Col]) -> Result<DataType> {
+    expr.get_type(&DFSchema::try_from(schema_of(input))?)
 }

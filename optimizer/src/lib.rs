@@ -26,6 +26,7 @@ mod prune;
 mod pushdown;
 mod replan;
 mod rules;
+mod split;
 
 pub use exposure::Exposure;
 pub use exprs::{replace, scalars_in};

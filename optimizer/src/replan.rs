@@ -38,7 +38,7 @@ impl Optimizer {
         let exposures = exposures(&fragments);
         prune(&mut fragments, |_| false);
         for fragment in &mut fragments {
-            Early { knowledge: &kept.knowledge, namer: &mut kept.namer, session }.rewrite(&mut fragment.root)?;
+            Early { knowledge: &kept.knowledge, namer: &mut kept.namer }.rewrite(&mut fragment.root)?;
             kept.knowledge.expect(fragment.id, &fragment.root);
         }
         prune(&mut fragments, |_| false);

@@ -1,6 +1,7 @@
 //! From DataFusion's logical plan to the fragments that every plan of the query has: one for each repeated subplan, one
 //! for each scalar subquery, and the output. This happens once a query.
 
+mod grouping_sets;
 mod in_subquery;
 mod repeats;
 mod translate;

@@ -11,10 +11,12 @@ use datafusion::logical_expr::{self as df, Expr, ExprSchemable, FetchType, Logic
 use itertools::Itertools;
 use tukwila_algebra::{Col, FragmentId, Hole, Join, JoinKind, Namer, Opaque, Rel, Scan, Stored};
 
+use super::grouping_sets::{self, Cascade};
 use super::repeats::Repeat;
 use super::{Described, source_of};
 use crate::exprs::filtered;
 use crate::fragment::{Fragment, Role, unplanned};
+use crate::split::Definitions;
 
 /// A sort keeps up to so many top rows in a heap, which cannot spill. For more it sorts all rows, which can.
 const MOST_TOP_ROWS: usize = 5000;
@@ -61,8 +63,7 @@ impl<'a> Translator<'a> {
         if columns.iter().all_unique() {
             return Ok(rel.select(&columns));
         }
-        let copies =
-            columns.iter().map(|column| (self.namer.column(column.label(), column.data_type().clone()), column.expr()));
+        let copies = columns.iter().map(|column| (self.namer.like(column), column.expr()));
         Ok(Rel::Project { columns: copies.collect(), input: Box::new(rel) })
     }
 
@@ -82,15 +83,7 @@ impl<'a> Translator<'a> {
             }
             LogicalPlan::Projection(projection) => self.projection(projection),
             LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Aggregate(aggregate) if !matches!(aggregate.group_expr[..], [Expr::GroupingSet(_)]) => {
-                let (input, columns) = self.rel(&aggregate.input)?;
-                let scope = [(aggregate.input.schema(), &columns[..])];
-                let output = aggregate.schema.fields().iter().map(|field| self.computed(field)).collect_vec();
-                let exprs = aggregate.group_expr.iter().chain(&aggregate.aggr_expr).map(|expr| self.expr(expr, &scope));
-                let mut groups = output.iter().cloned().zip(exprs.collect::<Result<Vec<_>>>()?).collect_vec();
-                let aggregates = groups.split_off(aggregate.group_expr.len());
-                Ok((Rel::Aggregate { input: Box::new(input), groups, aggregates }, output))
-            }
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, plan),
             LogicalPlan::Sort(sort) => {
                 let (input, columns) = self.rel(&sort.input)?;
                 let scope = [(sort.input.schema(), &columns[..])];
@@ -139,6 +132,30 @@ impl<'a> Translator<'a> {
             })
         };
         Some((rel, columns))
+    }
+
+    fn aggregate(&mut self, aggregate: &df::Aggregate, plan: &LogicalPlan) -> Result<Translated> {
+        let (keys, sets) = match &aggregate.group_expr[..] {
+            [Expr::GroupingSet(sets)] => match grouping_sets::of(aggregate, sets) {
+                Some(of) => (sets.distinct_expr(), Some(of)),
+                None => return self.opaque(plan),
+            },
+            keys => (keys.iter().collect(), None),
+        };
+        let (input, columns) = self.rel(&aggregate.input)?;
+        let scope = [(aggregate.input.schema(), &columns[..])];
+        let output = aggregate.schema.fields().iter().map(|field| self.computed(field)).collect_vec();
+        let mut define = |columns: &[Col], exprs: &[&Expr]| -> Result<Definitions> {
+            columns.iter().zip(exprs).map(|(column, expr)| Ok((column.clone(), self.expr(expr, &scope)?))).collect()
+        };
+        let groups = define(&output, &keys)?;
+        let calls = aggregate.aggr_expr.iter().collect_vec();
+        let aggregates = define(&output[output.len() - calls.len()..], &calls)?;
+        let Some(sets) = sets else {
+            return Ok((Rel::Aggregate { input: Box::new(input), groups, aggregates }, output));
+        };
+        let mut cascade = Cascade { namer: self.namer, fragments: &mut self.fragments };
+        Ok((cascade.run(input, groups, aggregates, sets, &output)?, output))
     }
 
     fn projection(&mut self, projection: &df::Projection) -> Result<Translated> {

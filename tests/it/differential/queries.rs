@@ -84,6 +84,12 @@ impl Writer<'_> {
             ),
             3 => format!("select count(*) as id, {any} as a, {sum} as b, max({s}) as s from {from}"),
             4 => format!("select distinct {id} as id, {a} as a, {b} as b, {s} as s from {from}"),
+            6 => {
+                let sets = self.pick(&["rollup (x, y)", "cube (x, y)", "grouping sets ((x), (y), (x), ())"]);
+                let (calls, rows) =
+                    ("count(*) + grouping(y) as a, cast(sum(z) as bigint) as b", format!("{id} as x, {s} as y"));
+                format!("select x as id, {calls}, y as s from (select {rows}, {b} as z from {from}) g group by {sets}")
+            }
             5 if depth < 2 => {
                 format!("select {id} as id, {a} as a, count(*) over (partition by {b}) as b, {s} as s from {from}")
             }
