@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenize
 use tukwila_wrappers::catalog::Format;
 
 use super::dialect::Tukwila;
-use super::tokens::{bind, demote_keywords, parameter, select_all};
+use super::tokens::{bind, demote_keywords, number_marks, parameter, select_all};
 use super::{MAX_BYTES, MAX_NESTING, Parameters, Result, STACK, Select, SqlError, Text, script, tidy};
 
 pub enum Statement {
@@ -90,6 +90,7 @@ pub(super) fn tokenize(text: &Text) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = tokens.map_err(|error| text.syntax(error.into(), Span::empty()))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     demote_keywords(&mut tokens);
+    number_marks(&mut tokens, text)?;
     Ok(select_all(tokens))
 }
 

@@ -21,6 +21,19 @@ pub fn demote_keywords(tokens: &mut [TokenWithSpan]) {
     }
 }
 
+/// Turns the marks `?`, which many drivers write, into `$1`, `$2` and so on.
+pub fn number_marks(tokens: &mut [TokenWithSpan], text: &Text) -> Result<()> {
+    let is_mark = |token: &Token| matches!(token, Token::Placeholder(name) if name == "?");
+    let has_others = tokens.iter().any(|each| matches!(each.token, Token::Placeholder(_)) && !is_mark(&each.token));
+    for (mark, number) in tokens.iter_mut().filter(|each| is_mark(&each.token)).zip(1..) {
+        if has_others {
+            return Err(text.mistake(mark.span, "a statement cannot have both `?` and `$` parameters"));
+        }
+        mark.token = Token::Placeholder(format!("${number}"));
+    }
+    Ok(())
+}
+
 /// Makes each text parameter a string token, which no value can break out of, and numbers the others.
 pub fn bind(tokens: &mut [TokenWithSpan], parameters: &Parameters, text: &Text) -> Result<Vec<ScalarValue>> {
     let mut values = vec![];
