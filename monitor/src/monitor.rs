@@ -133,6 +133,10 @@ impl Monitor {
         self.with(|board| board.trace.is_veiled = true);
     }
 
+    pub fn is_veiled(&self) -> bool {
+        self.with(|board| board.trace.is_veiled)
+    }
+
     pub fn warn(&self, text: String) {
         self.with(|board| board.warn(text));
     }

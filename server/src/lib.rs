@@ -1,6 +1,9 @@
 //! Serves a catalog to many users: one [`core`] for who may do what and when, and a thin door for each protocol.
 
 pub mod core;
+mod flight;
+mod http;
+mod web;
 
 use std::net::SocketAddr;
 
@@ -24,6 +27,7 @@ impl Doors {
 
     /// Takes connections until [`Server::drain`].
     pub fn serve(self, server: &Server) {
-        _ = server;
+        tokio::spawn(flight::serve(server.clone(), self.flight));
+        tokio::spawn(http::serve(server.clone(), self.http));
     }
 }

@@ -6,6 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tukwila_monitor::{Entry, Kind};
 
 use super::{Activity, Door, Server, Status};
 
@@ -16,6 +17,8 @@ pub struct Metrics {
     queries: Family<Labels<2>, Counter>,
     rows: Family<Labels<1>, Counter>,
     refusals: Family<Labels<2>, Counter>,
+    incidents: Family<Labels<1>, Counter>,
+    source_bytes: Counter,
     connections: Family<Labels<1>, Gauge>,
     durations: Histogram,
     running: Gauge,
@@ -43,6 +46,8 @@ impl Metrics {
             queries: add(to, "queries", "Queries that have ended, by door and state", Family::default()),
             rows: add(to, "rows", "Rows of the queries that have ended", Family::default()),
             refusals: add(to, "refusals", "Logins, connections and queries that were turned away", Family::default()),
+            incidents: add(to, "incidents", "What befell the queries that have ended", Family::default()),
+            source_bytes: add(to, "source_bytes", "What those queries received from sources", Counter::default()),
             connections: add(to, "connections", "Open connections", Family::default()),
             durations: add(to, "query_duration_seconds", "From a query's arrival to its end", Histogram::new(buckets)),
             running: add(to, "queries_running", "Queries that hold a slot", Gauge::default()),
@@ -57,6 +62,19 @@ impl Metrics {
         self.queries.get_or_create(&[door, ("state", status.state.name())]).inc();
         self.rows.get_or_create(&[door]).inc_by(status.rows);
         self.durations.observe(status.elapsed.as_secs_f64());
+
+        let monitor = &activity.monitor;
+        let incidents = monitor.records().into_iter().filter_map(|record| match record.entry {
+            Entry::Event { event: "error", part, .. } if part == Kind::Mirror.word() => Some("source_error"),
+            Entry::Rule { .. } => Some("rule_fired"),
+            Entry::Plan { reason, .. } if !reason.is_empty() => Some("replan"),
+            _ => None,
+        });
+        for kind in incidents.chain(monitor.labels().first().map(|_| "partial_result")) {
+            self.incidents.get_or_create(&[("kind", kind)]).inc();
+        }
+        let sources = monitor.snapshot().into_iter().filter(|part| part.kind == Kind::Source);
+        self.source_bytes.inc_by(sources.map(|source| source.bytes).sum());
     }
 
     pub fn refused(&self, door: Door, reason: &'static str) {

@@ -112,6 +112,16 @@ pub fn program(name: &str) -> PathBuf {
     found.unwrap_or_else(|| panic!("{name} is not installed; scripts/test installs it"))
 }
 
+/// The first Python on `PATH` that has this module.
+pub fn python(module: &str) -> PathBuf {
+    let probe = format!("import importlib.util as util; assert util.find_spec('{module}')");
+    let has_module =
+        |python: &PathBuf| Command::new(python).args(["-c", &probe]).output().is_ok_and(|ran| ran.status.success());
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path).map(|folder| folder.join("python3")).find(has_module);
+    found.unwrap_or_else(|| panic!("{module} is not installed; scripts/test installs it"))
+}
+
 /// What a command prints. It must succeed.
 #[track_caller]
 pub fn stdout(command: &mut Command, input: &str) -> String {

@@ -1,3 +1,4 @@
 //! `tukwila serve`, through real clients.
 
 mod setup;
+mod web;
