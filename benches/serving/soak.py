@@ -42,9 +42,11 @@ def question(dice: random.Random) -> tuple[str, Rows]:
         case 0:
             return f"select id, total from shop.sales {where} order by id", [(n, 7 * n % 1000) for n in ids]
         case 1:
-            return f"select count(*), sum(days) from parcels {where}", [(len(ids), sum(n % 11 for n in ids))]
+            return f"select count(*), sum(days) from parcels p(id, days) {where}", [
+                (len(ids), sum(n % 11 for n in ids))
+            ]
         case _:
-            sql = f"select count(*), sum(total * days) from shop.sales join parcels using (id) {where}"
+            sql = f"select count(*), sum(total * days) from shop.sales join parcels on id = order_id {where}"
             return sql, [(len(ids), sum(7 * n % 1000 * (n % 11) for n in ids))]
 
 
@@ -133,7 +135,7 @@ class Soak:
             quarters = [[sample[name] for sample in self.samples[n * length :][:length]] for n in range(4)]
             print(f"| {name} |", *(f"{statistics.median(each):.0f} ({max(each):.0f}) |" for each in quarters))
             is_flat &= statistics.median(quarters[3]) <= SLACK * statistics.median(quarters[1]) + 5
-        return is_flat and not any(verdict.startswith("WRONG") for _, verdict, _ in self.answers)
+        return is_flat and all(verdict == "right" for _, verdict, _ in self.answers)
 
 
 async def misbehave(copies: list[Mirror], dice: random.Random) -> None:
@@ -148,7 +150,7 @@ async def run(options: argparse.Namespace, postgres: int, nginx: int) -> bool:
     folder = HOME / "data" / "soak_100"
     folder.mkdir(parents=True, exist_ok=True)
     duckdb.execute(f"copy (select n id, 7 * n % 1000 total from range({ORDERS}) t(n)) to '{folder}/sales.parquet'")
-    duckdb.execute(f"copy (select n id, n % 11 as days from range({ORDERS}) t(n)) to '{folder}/parcels.csv'")
+    duckdb.execute(f"copy (select n order_id, n % 11 as days from range({ORDERS}) t(n)) to '{folder}/parcels.csv'")
     sales = Table("postgres", "soak_100", "sales")
     servers.load(postgres, sales, "shop")
 
@@ -188,7 +190,7 @@ def main() -> None:
     parser.add_argument("--doors", default=",".join(DOORS))
     with servers.postgres() as postgres, servers.nginx() as nginx:
         passed = asyncio.run(run(parser.parse_args(), postgres, nginx))
-    raise SystemExit(None if passed else "an answer was wrong, or something grew")
+    raise SystemExit(None if passed else "a query failed or was wrong, or something grew")
 
 
 if __name__ == "__main__":

@@ -118,8 +118,8 @@ def edits_and_tries_rules() -> None:
         page.get_by_role("button", name="Try in my queries").click()
         run(page, "from people", "complete")
         expect(page.locator("#notices")).to_contain_text(MARKUP)
-        expect(page.locator("#timeline .rule b")).to_have_count(1)
-        assert MARKUP + '")' in (page.locator("#timeline .rule b").get_attribute("title") or "")
+        expect(page.locator("#timeline .rule mark")).to_have_count(1)
+        assert MARKUP + '")' in (page.locator("#timeline .rule mark").get_attribute("title") or "")
 
 
 def shows_a_user_only_their_own() -> None:

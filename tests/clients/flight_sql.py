@@ -59,7 +59,7 @@ def queries_keep_their_types_and_their_announced_schema() -> None:
 def prepared_statements_take_new_parameters() -> None:
     with connect() as connection, connection.cursor() as cursor:
         for sql in "select count(*) from salaries where id > ?", "select count(*) from salaries where id > $1":
-            assert cursor.adbc_prepare(sql).types == [pa.int64()]
+            assert cursor.adbc_prepare(sql) == pa.schema({"$1": pa.int64()})
             for least, count in (0, 9), (7, 2), (None, 0), (0, 9):
                 cursor.execute(sql, [least])
                 assert cursor.fetchall() == [(count,)]

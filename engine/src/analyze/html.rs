@@ -27,7 +27,7 @@ impl Analysis {
         };
         format!(
             "{HEAD}<h1>Where did the time go?</h1>\n{headlines}\n<table>\n<tr><th></th>{headings}<th class=\"axis\">{}</th></tr>\n\
-             {firings}\n{lanes}\n</table>\n<p class=\"legend\">{legend}<b></b>rule fired</p>\n{}\n</html>\n",
+             {firings}\n{lanes}\n</table>\n<p class=\"legend\">{legend}<mark></mark>rule fired</p>\n{}\n</html>\n",
             time(self.took),
             self.sections().iter().map(section).join("\n"),
         )
@@ -49,7 +49,7 @@ impl Analysis {
 fn marks(rule: &str, records: &[&Record], whole: Duration) -> String {
     let placed = records.iter().map(|record| ((100.0 * record.at.div_duration_f64(whole)).min(100.0), record));
     let marks = placed.unique_by(|(left, _)| (2.0 * left) as u8).map(|(left, record)| {
-        format!(r#"<b style="left:{left:.2}%" title="{}"></b>"#, escape(record.to_string().trim_start()))
+        format!(r#"<mark style="left:{left:.2}%" title="{}"></mark>"#, escape(record.to_string().trim_start()))
     });
     let actions = records.iter().flat_map(|record| match &record.entry {
         Entry::Rule { actions, .. } => &actions[..],

@@ -143,7 +143,11 @@ fn a_partial_result_is_labelled_or_refused() {
     assert_eq!((&result["partial"], &result["labels"]), (&json!(true), &json!([LABEL])));
     assert_eq!(events(&Stage::new().query("from stalls", "events")).pop().unwrap()["end"]["labels"][0], LABEL);
     let count = Stage::new().query("select count(*) from stalls", "csv");
-    assert!(count.is_whole && count.headers.contains("tukwila-label: values may be wrong"), "{}", count.headers);
+    assert!(
+        count.is_whole && count.headers.contains("tukwila-label: partial, values may be wrong"),
+        "{}",
+        count.headers
+    );
     let strict = json!({ "sql": "select count(*) from stalls", "settings": { "partial": "error" } });
     Stage::new().post(strict, &[]).refuses(422, "gave up stalls");
 }
