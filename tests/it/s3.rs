@@ -64,3 +64,11 @@ fn copy_writes_an_object_whole_or_not_at_all() {
     project.query(&format!("copy (select 1 / (3 - value) as n from generate_series(1, 5)) to '{place}'")).error();
     assert_eq!(project.query(&format!("select n from '{place}'")).rows(), ["1"]);
 }
+
+#[test]
+fn the_marker_of_a_folder_is_no_file() {
+    let bucket = Bucket::create();
+    bucket.put("sales/old/", b"");
+    bucket.put("sales/old/t.csv", b"id\n1\n");
+    assert_eq!(bucket.project().query(&format!("select id from 's3://{}/sales/**/*'", bucket.name)).rows(), ["1"]);
+}

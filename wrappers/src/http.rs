@@ -96,7 +96,8 @@ pub async fn send(
         if next.scheme() != "https" && next.scheme() != url.scheme() {
             return Err(Fault::permanent(format!("refused a redirect from {} to {}", url.scheme(), next.scheme())));
         }
-        if status < 307 {
+        // A browser would turn to GET after a 301 or 302 too. That would drop a body that says which rows are wanted.
+        if status == 303 {
             (method, body) = (Method::GET, None);
         }
         if next.origin() != url.origin() {

@@ -72,3 +72,19 @@ fn pages_come_from_one_copy_unless_the_copies_are_identical() {
     assert_eq!(run("t", "identical = true").rows(), ["100"]);
     assert!(run("t", "").error().contains("`identical`"));
 }
+
+#[test]
+fn a_refusal_that_names_no_time_and_an_answer_that_is_not_ready_are_waited_out() {
+    let api = Api::start(|call| [429, 202].get(call.number).map_or_else(|| ok(ids(1..=3)), |code| status(*code)));
+    assert_eq!(api.table("t", "rest = {}").query(COUNT).rows(), ["3"]);
+    assert!(api.take().is_sorted_by(|a, b| b.at - a.at >= Duration::from_secs(1)));
+}
+
+#[test]
+fn a_moved_endpoint_is_still_sent_the_body() {
+    let api = Api::start(|call| match call.uri.path() {
+        "/old" => with(status(301), "location", "/new"),
+        _ => ok(ids(1..=if call.body.contains("open") { 2 } else { 9 })),
+    });
+    assert_eq!(api.table("old", "rest = { body = { state = 'open' } }").query(COUNT).rows(), ["2"]);
+}

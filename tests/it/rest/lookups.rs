@@ -64,3 +64,10 @@ fn nested_values_are_structs_lists_or_json() {
         ["1"]
     );
 }
+
+#[test]
+fn a_null_is_not_taken_for_the_value_that_was_asked_for() {
+    let api = Api::start(|_| ok(json!([{"id": 1, "owner": null}])));
+    let project = api.table("t", "rest = { lookup.owner = {} }\nschema = { id = 'bigint', owner = 'text' }");
+    assert!(project.query("select id from t where owner = 'ana'").rows().is_empty());
+}

@@ -55,7 +55,7 @@ fn github() {
     assert_eq!(project.query(sql).rows(), ["1,octo", "2,octo"]);
     let calls = api.take();
     assert!(calls[1].at - calls[0].at >= Duration::from_secs(1));
-    assert_eq!((&*calls[1].query["state"], &*calls[1].query["since"]), ("open", "2025-01-01T00:00:00Z"));
+    assert_eq!((&*calls[1].query["state"], &*calls[1].query["since"]), ("open", "2024-12-31T23:59:59Z"));
     assert!(project.query(&sql.replace("busy", "private")).error().contains("403"));
     assert_eq!(api.take().len(), 1);
 

@@ -58,6 +58,8 @@ pub struct Throttle {
     pub remaining: Option<String>,
     /// The header that says when the quota is renewed.
     pub reset: Option<String>,
+    /// How long to wait when a refusal does not say.
+    pub pause: Option<Duration>,
 }
 
 /// One table of an API.
@@ -265,6 +267,7 @@ fn throttle(keys: &mut Keys) -> Result<Throttle> {
         status: keys.or_default("status", statuses)?,
         remaining: keys.get("remaining", Value::text)?,
         reset: keys.get("reset", Value::text)?,
+        pause: keys.get("pause", Value::duration)?,
     })
 }
 

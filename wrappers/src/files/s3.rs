@@ -71,7 +71,10 @@ impl Bucket {
     pub async fn list(&self, folder: &str, attempt: &Attempt) -> Result<Vec<String>, Fault> {
         attempt.request(&format!("LIST s3://{}/{folder}", self.name));
         let objects = self.store.list(Some(&path(folder)?)).inspect_ok(|_| attempt.received(0));
-        objects.map_ok(|object| object.location.into()).try_collect().await.map_err(|error| self.fault(&error))
+        // Consoles and Hadoop mark a folder with an empty object, which is listed without its final slash.
+        let files =
+            objects.try_filter(|object| std::future::ready(object.size > 0 || object.location.extension().is_some()));
+        files.map_ok(|object| object.location.into()).try_collect().await.map_err(|error| self.fault(&error))
     }
 
     /// What the user can do about a refusal.

@@ -93,6 +93,10 @@ impl Client {
         let named = |fault: Fault| Fault { cause: format!("{fault} ({place})"), ..fault };
         let response = self.send(resource, request, url, &place, &attempt).await.map_err(named)?;
         let missing = endpoint.missing.contains(&response.status().as_u16());
+        // The service is still working out the answer, and the body is not it.
+        if !missing && response.status() == StatusCode::ACCEPTED {
+            return Err(named(Fault::throttled("HTTP 202 Accepted", Duration::from_secs(1))));
+        }
         if !missing && !response.status().is_success() {
             return Err(named(http::refusal(&response)));
         }

@@ -168,10 +168,17 @@ fn bounds(input: &Input, scan: &Scan) -> Vec<(String, Value)> {
             |wanted| input.lookup.bounds.iter().find(|(bound, _)| *bound == wanted).map(|(_, param)| param.clone());
         let value = encode(limit, input.lookup.encode, upper);
         let exact = if *op == strict_op { param(strict).or(param(loose)) } else { param(loose) };
-        // `<= 7` is `< 8` in whole numbers.
+        // `<= 7` is `< 8` in whole numbers. For a time, a second more will do.
         let is_whole = limit.data_type().is_integer() || input.lookup.encode.is_some();
-        let past = || value.as_i64().filter(|_| is_whole)?.checked_add(if upper { 1 } else { -1 });
-        exact.map(|param| (param, value.clone())).or_else(|| Some((param(strict)?, past()?.into())))
+        let past = || match limit.data_type() {
+            _ if is_whole => value.as_i64()?.checked_add(if upper { 1 } else { -1 }).map(Value::from),
+            DataType::Timestamp(..) => {
+                let second = ScalarValue::new_interval_dt(0, if upper { 1000 } else { -1000 });
+                Some(encode(&limit.add_checked(second).ok()?, None, upper))
+            }
+            _ => None,
+        };
+        exact.map(|param| (param, value.clone())).or_else(|| Some((param(strict)?, past()?)))
     };
     [false, true].into_iter().filter_map(side).collect()
 }

@@ -60,18 +60,17 @@ impl Quota {
             status.as_u16() == 429 || (declared && (used_up != Some(false) || http::retry_after(response).is_some()));
         let wait = match refused {
             true => http::retry_after(response)
-                .or(reset.filter(|_| used_up != Some(false)).map(|wait| wait.max(LEAST_WAIT))),
+                .or(reset.filter(|_| used_up != Some(false)).map(|wait| wait.max(LEAST_WAIT)))
+                .or(Some(self.throttle.pause.unwrap_or(LEAST_WAIT))),
             false => reset.filter(|_| used_up == Some(true)),
         };
         if let Some(wait) = wait {
             let mut resumes = self.resumes.lock();
             *resumes = (*resumes).max(Instant::now() + wait.min(LONGEST_WAIT));
         }
-        let cause = format!("HTTP {status}");
         match wait {
-            _ if !refused => Ok(()),
-            Some(wait) => Err(Fault::throttled(cause, wait.min(LONGEST_WAIT))),
-            None => Err(Fault::transient(cause)),
+            Some(wait) if refused => Err(Fault::throttled(format!("HTTP {status}"), wait.min(LONGEST_WAIT))),
+            _ => Ok(()),
         }
     }
 }

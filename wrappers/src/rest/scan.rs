@@ -54,6 +54,15 @@ pub fn batches(client: Arc<Client>, table: Arc<Table>, scan: &Scan, context: &Sc
 }
 
 impl Scanner {
+    /// Whether a record gives a column a value, if only null.
+    fn mentions(&self, record: &str, column: usize) -> bool {
+        let ((field, pointer), mut found) = (&self.table.origins[column], false);
+        let read = self.table.keys.members(record, |position, _, value| {
+            found |= position == Some(*field) && value.is_none_or(|value| raw::pointer(value, pointer).is_some());
+        });
+        read.is_ok() && found
+    }
+
     fn decode(&self, page: &Page, listing: &Listing, seen: &mut Seen) -> Result<Option<RecordBatch>> {
         let table = &self.table;
         let mut fields = Columns::new(&table.keys, &|_| true);
@@ -83,7 +92,7 @@ impl Scanner {
         let mut rows: Vec<u32> = (0..page.len() as u32).collect();
         let mut constants = vec![];
         for (input, asked) in &listing.values {
-            let is_absent = !rows.is_empty() && values(input.column, &rows).iter().all(Option::is_none);
+            let is_absent = !rows.is_empty() && !page.rows().iter().any(|record| self.mentions(record, input.column));
             match &asked[..] {
                 [only] if input.in_path || is_absent => constants.push((input.column, only)),
                 _ if is_absent => {
