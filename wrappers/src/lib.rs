@@ -6,11 +6,13 @@ mod error;
 pub mod files;
 mod handout;
 pub mod http;
+mod ledger;
 mod rest;
 mod secret;
 pub mod text;
 mod wrapper;
 
 pub use error::{Error, Result};
+pub use ledger::{Ledger, Replay};
 pub use secret::{Secret, SecretUrl};
 pub use wrapper::{Relation, ScanContext, Source, Wrapper};

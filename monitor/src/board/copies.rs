@@ -30,7 +30,7 @@ const STRAGGLER_FACTOR: f64 = 2.0;
 const STALL_REST: Duration = Duration::from_secs(2);
 
 pub(crate) struct Copies {
-    pub(super) policy: Policy,
+    pub policy: Policy,
     copies: Vec<Copy>,
     /// Where units go unless there is a reason to send them elsewhere.
     home: usize,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use self::attempt::Attempt;
 use crate::board::{Manner, Move, Try};
-use crate::{Awaited, Fault, Part};
+use crate::{Awaited, Fault, Part, Policy};
 
 /// Less than this mostly measures round trips and TCP's slow start.
 const BYTES_TO_TELL_BANDWIDTH: u64 = 256 << 10;
@@ -70,6 +70,11 @@ impl Collector {
     /// Says that `copy` is proved to hold the same bytes as the others so marked, which lets work be striped over it.
     pub fn proved_equal(&self, copy: usize) {
         self.source.monitor.with(|board| board.copies(self.source.id()).prove_equal(copy));
+    }
+
+    /// Whether work is to be shared among equal copies.
+    pub fn is_striping(&self) -> bool {
+        self.source.monitor.with(|board| board.copies(self.source.id()).policy == Policy::Stripe)
     }
 
     /// The copies that have not failed.

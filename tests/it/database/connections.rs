@@ -170,9 +170,12 @@ fn a_cancelled_scan_leaves_the_snapshot_to_the_others() {
 
 #[test]
 fn a_busy_database_is_not_silent() {
-    let database = Database::with("create view slow as select 1 as n from pg_sleep(4)");
+    let database = Database::with("create view slow as select 1 as n from pg_sleep(9)");
     let maria = MariaDb::with("create view slow as select 1 + sleep(4) as n");
-    let projects = [database.url(), maria.url()].map(|url| project(&url, &format!("mirrors = ['{url}']")));
+    let [roomy, full] = [4, 1].map(|pool_size| PgBouncer::before(&database, pool_size));
+    let (roomy, full) = (database.url_at(roomy.address), database.url_at(full.address));
+    let projects = [(database.url(), 4), (maria.url(), 4), (database.url(), 1), (roomy, 4), (full, 4)]
+        .map(|(url, concurrency)| project(&url, &format!("mirrors = ['{url}']\nconcurrency = {concurrency}")));
     for running in projects.each_ref().map(|project| project.start(&[], "select n from db.slow")) {
         let outcome = running.finish();
         assert_eq!((outcome.rows(), outcome.requests().len()), (vec!["1"], 1));

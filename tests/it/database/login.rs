@@ -138,3 +138,18 @@ fn mariadb_is_reached_over_tls() {
         assert!(read(&url).error().contains(cause), "{url}");
     }
 }
+
+#[test]
+fn a_password_file_is_used_only_if_it_is_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let database = Database::with(TABLE);
+    let project = project(&database.url_as("scram", ""), "");
+    project
+        .write(".pgpass", format!("localhost:*:other:scram:wrong\nlocalhost:*:{}:scram:{PASSWORD}\n", database.name));
+    let read_with = |mode| {
+        std::fs::set_permissions(project.path(".pgpass"), PermissionsExt::from_mode(mode)).unwrap();
+        project.query("select n from db.t")
+    };
+    assert_eq!(read_with(0o600).rows(), ["7"]);
+    assert!(read_with(0o644).error().contains("only you can read"));
+}

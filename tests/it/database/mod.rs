@@ -4,6 +4,7 @@ mod connections;
 mod login;
 mod pushdown;
 mod recovery;
+mod splitting;
 mod types;
 
 use crate::harness::{Database, MariaDb, Project};

@@ -3,7 +3,7 @@
 use super::project;
 use crate::harness::daemon::{Daemon, stdout};
 use crate::harness::postgres::{Server, binary, certify};
-use crate::harness::{Database, MariaDb, Outcome, Project, Proxy, wait_until};
+use crate::harness::{Database, MariaDb, Outcome, PgBouncer, Project, Proxy, wait_until};
 
 const ROWS: usize = 40_000;
 /// Every row is there twice.
@@ -128,4 +128,35 @@ fn an_error_in_a_statement_is_final() {
     let outcome = project(&database.url(), "").query("select n from db.t");
     assert!(outcome.error().contains("division by zero"));
     assert_eq!(outcome.requests().len(), 1);
+}
+
+#[test]
+fn a_hang_is_noticed_behind_a_pooler_and_with_no_connection_to_spare() {
+    let database = Database::with(TABLE);
+    let pooler = PgBouncer::before(&database, 4);
+    for (server, concurrency) in [(pooler.address, 4), (database.address(), 1)] {
+        let proxy = Proxy::to(server);
+        proxy.hang_after(HALF);
+        let more = format!("mirrors = ['{}']\nconcurrency = {concurrency}", database.url());
+        let outcome = project(&database.url_at(proxy.address), &more).query("select n from db.t");
+        assert_whole(&outcome);
+        assert_eq!(proxy.faults(), 1);
+    }
+}
+
+#[test]
+fn a_table_that_is_reloaded_while_the_query_waits_is_not_taken_for_empty() {
+    for reload in ["truncate t; insert into t values (2)", "drop table t; create table t as select 2 as n"] {
+        let database = Database::with("create table t as select 1 as n");
+        let waiter = "select from pg_locks where not granted and database = \
+                      (select oid from pg_database where datname = current_database())";
+        let wait = format!(
+            "do $$ begin for i in 1..6000 loop exit when exists ({waiter}); perform pg_sleep(0.02); end loop; end $$"
+        );
+        std::thread::scope(|scope| {
+            scope.spawn(|| database.execute(&format!("begin; {reload}; {wait}; commit")));
+            wait_until("it is being reloaded", || database.running("pg_sleep(0.02)") == 1);
+            assert_eq!(project(&database.url(), "").query("select n from db.t").rows(), ["2"]);
+        });
+    }
 }

@@ -11,6 +11,7 @@ use tukwila_monitor::Fault;
 
 use super::sink::Sink;
 use super::sql::{Dialect, Form};
+use super::watch::Sight;
 use crate::{Error, Relation, Result};
 
 /// The way to one copy of a database.
@@ -49,9 +50,10 @@ pub trait Connection: Send {
         None
     }
 
-    /// Whether `process` is at work on a statement, rather than gone, idle or waiting for its client.
-    async fn sees_busy(&mut self, _process: u32) -> Result<bool, Fault> {
-        Ok(true)
+    /// What has become of the statement of a `process` on a [`server`](Opened::server). With `None` the question is still
+    /// queued at a pooler, and the connection must be dropped.
+    async fn look_for(&mut self, _process: u32, _server: &str) -> Result<Option<Sight>, Fault> {
+        Ok(Some(Sight::Busy))
     }
 
     async fn list(&mut self) -> Result<Vec<Relation>, Fault>;
@@ -80,6 +82,8 @@ pub struct Opened {
     pub export: Option<String>,
     /// Two snapshots with the same identity hold the same rows.
     pub identity: Option<String>,
+    /// Tells the server from the others that a load balancer may lead to.
+    pub server: String,
     /// `None` for a file on this machine.
     pub round_trip: Option<Duration>,
 }

@@ -7,8 +7,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::ledger::Digest;
 use super::statement::Statement;
+use crate::ledger::Digest;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Version(usize);

@@ -10,10 +10,10 @@ use tukwila_monitor::{Attempt, Collector, Fault};
 
 use super::driver::Opened;
 use super::history::{Finished, History, Objection, ScanId, Version};
-use super::ledger::Digest;
 use super::snapshot::Snapshot;
 use super::sql::{self, Purpose};
 use super::{Database, for_collector, scan, statement};
+use crate::ledger::Digest;
 use crate::{Error, Relation, Result, ScanContext, Source};
 
 pub struct Lease {
@@ -23,11 +23,12 @@ pub struct Lease {
     /// What the first snapshot told, which the query was planned on.
     pub opened: Opened,
     relations: Vec<Relation>,
-    current: tokio::sync::Mutex<Current>,
+    /// One for each of several identical copies, which are read side by side. Otherwise one in all.
+    current: Vec<tokio::sync::Mutex<Current>>,
 }
 
 struct Current {
-    snapshot: Arc<Snapshot>,
+    snapshot: Option<Arc<Snapshot>>,
     identity: Option<String>,
     version: Version,
 }
@@ -39,32 +40,44 @@ impl Lease {
             async move { for_collector(Snapshot::take(database, relations, &attempt).await) }
         };
         let (snapshot, opened) = collector.run(unit).await??;
-        let current = Current { snapshot, identity: opened.identity.clone(), version: Version::default() };
+        let places = if database.spec.identical { database.spec.copies.len() } else { 1 };
+        let current = |place| Current {
+            snapshot: (place == snapshot.copy % places).then(|| Arc::clone(&snapshot)),
+            identity: opened.identity.clone(),
+            version: Version::default(),
+        };
+        let current = (0..places).map(|place| current(place).into()).collect();
         let relations = relations.iter().map(|relation| Relation { uses: 0, ..relation.clone() }).collect();
-        Ok(Self { database, collector, history: Mutex::default(), opened, relations, current: current.into() })
+        Ok(Self { database, collector, history: Mutex::default(), opened, relations, current })
+    }
+
+    /// Whether it has several copies that are promised to hold the same rows.
+    pub fn has_equals(&self) -> bool {
+        self.current.len() > 1
     }
 
     /// The snapshot to read at on the attempt's copy. If that must be a new one, the finished scans are checked on it.
     pub async fn snapshot(&self, attempt: &Attempt) -> Result<(Arc<Snapshot>, Version)> {
-        let mut current = attempt.excused(self.current.lock()).await;
-        let moved = current.snapshot.copy != attempt.copy();
-        if moved || current.snapshot.is_lost() {
-            current.snapshot.lose();
-            let (snapshot, opened) = Snapshot::take(&self.database, &self.relations, attempt).await?;
-            if !opened.tables.iter().zip(&self.opened.tables).all(|(new, old)| new.is_like(old)) {
-                return Err(self.restart("the connection was lost, and a table's columns have changed since"));
+        let mut current = attempt.excused(self.current[attempt.copy() % self.current.len()].lock()).await;
+        match &current.snapshot {
+            Some(held) if held.copy == attempt.copy() && !held.is_lost() => {
+                return Ok((Arc::clone(held), current.version));
             }
-            let same = opened.identity.is_some() && opened.identity == current.identity;
-            let same = same || moved && self.database.spec.identical;
-            let version = self.history.lock().move_to(same.then_some(current.version));
-            let doubtful = self.history.lock().doubtful();
-            for (scan, finished) in doubtful {
-                self.check(&finished, &snapshot, attempt).await?;
-                self.history.lock().confirm(scan);
-            }
-            *current = Current { snapshot, identity: opened.identity, version };
+            held => held.iter().for_each(|held| held.lose()),
         }
-        Ok((Arc::clone(&current.snapshot), current.version))
+        let (snapshot, opened) = Snapshot::take(&self.database, &self.relations, attempt).await?;
+        if !opened.tables.iter().zip(&self.opened.tables).all(|(new, old)| new.is_like(old)) {
+            return Err(self.restart("a table's columns are no longer those that the query began with"));
+        }
+        let same = self.has_equals() || opened.identity.is_some() && opened.identity == current.identity;
+        let version = self.history.lock().move_to(same.then_some(current.version));
+        let doubtful = self.history.lock().doubtful();
+        for (scan, finished) in doubtful {
+            self.check(&finished, &snapshot, attempt).await?;
+            self.history.lock().confirm(scan);
+        }
+        *current = Current { snapshot: Some(Arc::clone(&snapshot)), identity: opened.identity, version };
+        Ok((snapshot, version))
     }
 
     /// See [`History::admit`].

@@ -1,4 +1,5 @@
-//! The connections to one copy of a database, of which there are never more than its `concurrency`.
+//! The connections to one copy of a database, of which there are never more than its `concurrency`, but for a
+//! moment to cancel a statement or to look for it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,6 +21,7 @@ pub struct Pool {
     /// Shared by the copies. Each query has one for its anchor, so a slot taken for anything else must not be owed to one.
     admissions: Arc<Semaphore>,
     idle: Mutex<Vec<(Instant, Box<dyn Connection>)>>,
+    intruder: tokio::sync::Mutex<()>,
 }
 
 /// The right to one connection.
@@ -37,7 +39,8 @@ pub struct Held {
 
 impl Pool {
     pub fn new(driver: Box<dyn Driver>, concurrency: usize, admissions: Arc<Semaphore>) -> Arc<Self> {
-        Arc::new(Self { driver, slots: Arc::new(Semaphore::new(concurrency)), admissions, idle: Mutex::default() })
+        let (slots, (idle, intruder)) = (Arc::new(Semaphore::new(concurrency)), Default::default());
+        Arc::new(Self { driver, slots, admissions, idle, intruder })
     }
 
     pub async fn slot(self: &Arc<Self>, attempt: &Attempt) -> Slot {
@@ -49,6 +52,15 @@ impl Pool {
         let admission = Arc::clone(&self.admissions).try_acquire_owned().ok()?;
         let permit = Arc::clone(&self.slots).try_acquire_owned().ok()?;
         Some(Slot { pool: Arc::clone(self), _permit: permit, _admission: Some(admission) })
+    }
+
+    /// Does one step on a connection that has no slot. There is one such at a time.
+    pub async fn intrude<T, F>(&self, step: impl FnOnce(Box<dyn Connection>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let _alone = self.intruder.lock().await;
+        step(self.driver.connect().await?).await
     }
 
     fn take_idle(&self) -> Option<Box<dyn Connection>> {

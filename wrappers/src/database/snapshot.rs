@@ -5,7 +5,7 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures::poll;
@@ -26,6 +26,8 @@ const SPARE_PATIENCE: Duration = Duration::from_millis(250);
 pub struct Snapshot {
     pub database: Database,
     pub copy: usize,
+    /// See [`Opened::server`].
+    pub server: OnceLock<String>,
     export: SetOnce<Option<String>>,
     idle: Mutex<Vec<Held>>,
     /// One permit for each idle connection. Closed once the snapshot is lost.
@@ -45,6 +47,7 @@ impl Snapshot {
         let snapshot = Arc::new(Self {
             database: database.clone(),
             copy: attempt.copy(),
+            server: OnceLock::new(),
             export: SetOnce::new(),
             idle: Mutex::default(),
             ready: Semaphore::new(0),
@@ -64,6 +67,7 @@ impl Snapshot {
         attempt.received(0);
         snapshot.give_back(anchor);
         snapshot.takes_spares.store(opened.export.is_some(), Relaxed);
+        snapshot.server.set(opened.server.clone()).ok();
         snapshot.export.set(opened.export.clone()).ok();
         for (relation, table) in relations.iter().zip(&mut opened.tables) {
             database.retyping.apply(relation, table)?;

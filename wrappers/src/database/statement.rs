@@ -10,20 +10,23 @@ use datafusion::arrow::datatypes::SchemaRef;
 use futures::future::{BoxFuture, maybe_done};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, poll};
+use itertools::Itertools;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tukwila_algebra::{Abilities, Rel, schema_of};
 use tukwila_monitor::{Attempt, Fault};
 
 use super::decode::Decoder;
-use super::driver::Canceller;
+use super::driver::{Canceller, Connection};
+use super::lease::Lease;
 use super::pool::Held;
 use super::sink::{Piece, Sink};
 use super::snapshot::Snapshot;
-use crate::Result;
+use super::sql::Purpose;
+use super::watch::{self, Sight};
+use crate::{Result, ScanContext};
 
-/// Between signs of life from a silent statement. The built-in rules leave for a mirror after two seconds without one.
-const PULSE: Duration = Duration::from_millis(800);
 /// A long statement is taken to be still on its way up at this many bytes a second: the slowest link planned for.
 const SLOW_UPLOAD: f64 = 1e6;
 /// A cancel is lost if it overtakes its statement, so it is sent again at this interval, `CANCELS` times in all.
@@ -39,6 +42,19 @@ pub struct Statement {
     /// The tables that it reads, for messages.
     pub place: String,
     pub batch_rows: usize,
+}
+
+impl Statement {
+    /// `slice` is a further condition on the one table of the request.
+    pub fn of(lease: &Lease, request: &Rel, slice: Option<&str>, context: &ScanContext) -> Result<Arc<Self>> {
+        let render = |purpose| lease.render(request, purpose, slice);
+        let (sql, shown) = render(Purpose::Run).zip(render(Purpose::Show)).ok_or_else(|| {
+            Fault::permanent(format!("{}: a value in the query cannot be written in its SQL", lease.name()))
+        })?;
+        let place = request.scans().map(|scan| &scan.table.name).unique().join(", ");
+        let (schema, batch_rows) = (schema_of(&request.columns()), context.session.config().batch_size());
+        Ok(Arc::new(Self { sql, shown, schema, place, batch_rows }))
+    }
 }
 
 /// The rows of all `statements`, which run side by side as far as there are connections.
@@ -88,7 +104,7 @@ impl Execution<'_> {
             let piece = tokio::select! {
                 biased;
                 piece = pieces.recv() => piece,
-                () = self.vouch() => None,
+                fault = self.vouch() => return Err(fault.into()),
             };
             match piece.ok_or_else(|| Fault::permanent("the statement's task ended without a result"))? {
                 Piece::Rows { rows, bytes } => {
@@ -112,28 +128,29 @@ impl Execution<'_> {
         Ok(receiver)
     }
 
-    /// Gives signs of life for a silent statement while another connection sees it at work. Where none can look, TCP
-    /// keepalive is left to notice a dead server.
-    async fn vouch(&self) {
+    async fn vouch(&self) -> Fault {
         let upload = if self.answered { 0.0 } else { self.statement.sql.len() as f64 / SLOW_UPLOAD };
-        for pulse in 0.. {
-            sleep(PULSE).await;
-            if PULSE.as_secs_f64() * f64::from(pulse) <= upload || self.is_seen_busy().await.unwrap_or(true) {
-                self.attempt.received(0);
-            }
-        }
+        watch::vouch(Duration::from_secs_f64(upload), |may_intrude| self.look(may_intrude), || self.attempt.received(0))
+            .await
     }
 
-    async fn is_seen_busy(&self) -> Option<bool> {
-        let process = self.process?;
-        let looked =
-            self.snapshot.slot_beside(self.in_snapshot || self.answered)?.connect(|mut connection| async move {
-                let busy = connection.sees_busy(process).await?;
-                Ok((connection, busy))
-            });
-        let (held, busy) = looked.await.ok()?;
-        held.release();
-        Some(busy)
+    async fn look(&self, may_intrude: bool) -> Sight {
+        // What has no process runs on this machine.
+        let Some(process) = self.process else { return Sight::Busy };
+        let server = self.snapshot.server.get().map_or("", String::as_str);
+        let look = |mut connection: Box<dyn Connection>| async move {
+            let sight = connection.look_for(process, server).await?;
+            Ok((connection, sight))
+        };
+        let looked = match self.snapshot.slot_beside(self.in_snapshot || self.answered) {
+            Some(slot) => slot.connect(look).await.map(|(held, sight)| {
+                // One that has given up on its answer cannot be used again.
+                sight.inspect(|_| held.release())
+            }),
+            None if may_intrude => self.snapshot.pool().intrude(look).await.map(|(_, sight)| sight),
+            None => Ok(None),
+        };
+        looked.ok().flatten().unwrap_or(Sight::Hidden)
     }
 }
 

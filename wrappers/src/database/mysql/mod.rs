@@ -18,6 +18,7 @@ use url::Url;
 use self::dialect::{MysqlSql, string};
 use super::driver::{Canceller, Connection, Driver, Opened, Row, no_such_table};
 use super::sink::Sink;
+use super::watch::Sight;
 use crate::{Relation, Result};
 
 /// What the dialect counts on; each server reads only its own kind of comment. MariaDB's cache of subqueries would take
@@ -27,6 +28,7 @@ const SETTINGS: &str = "SET NAMES utf8mb4 COLLATE /*M! utf8mb4_nopad_bin */ /*!8
     max_sort_length = 1024, net_write_timeout = 86400 /*M! , optimizer_switch = 'subquery_cache=off' */";
 const BEGIN: &str =
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+const SERVER: &str = "concat(@@hostname, ':', @@port)";
 
 /// Too many connections, a shutdown, network errors, lock waits, a changed table, a killed or idle connection.
 const PASSING_ERRORS: [u16; 14] = [1040, 1053, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1412, 1927, 3169, 4031];
@@ -68,7 +70,7 @@ impl Mysql {
 #[async_trait]
 impl Driver for Mysql {
     async fn connect(&self) -> Result<Box<dyn Connection>, Fault> {
-        Ok(Box::new(Session { connection: self.dial().await?, driver: self.clone(), in_snapshot: false }))
+        Ok(Box::new(Session { connection: self.dial().await?, driver: self.clone(), in_snapshot: false, process: 0 }))
     }
 
     fn shares_snapshots(&self) -> bool {
@@ -80,6 +82,8 @@ struct Session {
     driver: Mysql,
     connection: Conn,
     in_snapshot: bool,
+    /// As the server numbers it. A proxy greets with a number of its own.
+    process: u32,
 }
 
 impl Session {
@@ -136,7 +140,7 @@ impl Connection for Session {
     async fn open(&mut self, source: &str, relations: &[Relation]) -> Result<Opened> {
         let questions = relations.iter().map(describe::questions).join("; ");
         let sql = format!(
-            "{}; {BEGIN}; SELECT @@collation_connection, @@max_allowed_packet; {questions}",
+            "{}; {BEGIN}; SELECT @@collation_connection, @@max_allowed_packet, connection_id(), {SERVER}; {questions}",
             self.driver.settings
         );
         let mut results = vec![];
@@ -151,10 +155,11 @@ impl Connection for Session {
         })?;
         let senseless = || Fault::permanent("the server's reply makes no sense");
         let (server, answers) = results.split_first().ok_or_else(senseless)?;
-        let (binary, max_packet) = server.concat().into_iter().collect_tuple().ok_or_else(senseless)?;
+        let (binary, max_packet, process, server) =
+            server.concat().into_iter().collect_tuple().ok_or_else(senseless)?;
         let answers =
             Some(answers.as_chunks().0).filter(|answers| answers.len() == relations.len()).ok_or_else(senseless)?;
-        self.in_snapshot = true;
+        (self.in_snapshot, self.process) = (true, process.parse().map_err(|_| senseless())?);
         Ok(Opened {
             dialect: Arc::new(MysqlSql { binary, max_packet: max_packet.parse().map_err(|_| senseless())? }),
             tables: relations
@@ -164,6 +169,7 @@ impl Connection for Session {
                 .collect(),
             export: None,
             identity: None,
+            server,
             round_trip: Some(round_trip),
         })
     }
@@ -188,15 +194,19 @@ impl Connection for Session {
     }
 
     fn process(&self) -> Option<u32> {
-        Some(self.connection.id())
+        Some(self.process)
     }
 
-    async fn sees_busy(&mut self, process: u32) -> Result<bool, Fault> {
+    async fn look_for(&mut self, process: u32, server: &str) -> Result<Option<Sight>, Fault> {
         let sql = format!(
-            "SELECT 1 FROM information_schema.processlist WHERE id = {process} AND command <> 'Sleep' \
-             AND coalesce(state, '') NOT IN ('Writing to net', 'Sending to client')"
+            "SELECT {SERVER}, EXISTS (SELECT 1 FROM information_schema.processlist WHERE id = {process} \
+             AND command <> 'Sleep' AND coalesce(state, '') NOT IN ('Writing to net', 'Sending to client'))"
         );
-        Ok(!self.rows(&sql).await?.is_empty())
+        Ok(Some(match &self.rows(&sql).await?.concat()[..] {
+            [here, busy] if here == server && busy == "1" => Sight::Busy,
+            [here, _] if here == server => Sight::Stuck,
+            _ => Sight::Hidden,
+        }))
     }
 
     async fn list(&mut self) -> Result<Vec<Relation>, Fault> {

@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use url::Url;
 
+use super::pgpass;
 use super::tls::Tls;
 use crate::Secret;
 use crate::database::url::Parameters;
 
 /// Each parameter, and the variable that stands in for it.
-const PARAMETERS: [(&str, &str); 12] = [
+const PARAMETERS: [(&str, &str); 13] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("dbname", "PGDATABASE"),
     ("user", "PGUSER"),
     ("password", "PGPASSWORD"),
+    ("passfile", "PGPASSFILE"),
     ("options", "PGOPTIONS"),
     ("application_name", "PGAPPNAME"),
     ("connect_timeout", "PGCONNECT_TIMEOUT"),
@@ -23,6 +25,8 @@ const PARAMETERS: [(&str, &str); 12] = [
     ("sslcert", "PGSSLCERT"),
     ("sslkey", "PGSSLKEY"),
 ];
+/// Where Debian's and Red Hat's servers have their sockets.
+const SOCKETS: &str = "/var/run/postgresql";
 
 #[derive(Debug)]
 pub struct Address {
@@ -55,11 +59,17 @@ impl Address {
             ("application_name", get("application_name").or(Some("tukwila".into()))),
             ("client_encoding", Some("UTF8".into())),
         ];
+        let (host, port) = (get("host").unwrap_or_else(|| SOCKETS.into()), number("port")?.unwrap_or(5432));
+        let from_file = || {
+            let file = get("passfile").or_else(|| Some(format!("{}/.pgpass", variable("HOME")?)))?;
+            let (host, database) = (if host == SOCKETS { "localhost" } else { &host }, get("dbname"));
+            pgpass::password(file.as_ref(), [host, &port.to_string(), database.as_ref().unwrap_or(&user), &user])
+        };
         Ok(Self {
-            host: get("host").unwrap_or_else(|| "/var/run/postgresql".into()),
-            port: number("port")?.unwrap_or(5432),
+            password: get("password").or_else(from_file).map(Secret::new),
+            host,
+            port,
             user: Secret::new(user),
-            password: get("password").map(Secret::new),
             startup: startup.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
             connect_timeout: number("connect_timeout")?.filter(|s| *s > 0).map(|s| Duration::from_secs(s.into())),
             tls: Tls::new(get, variable("HOME"))?,

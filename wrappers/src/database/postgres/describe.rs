@@ -23,6 +23,7 @@ pub struct Field {
 const ROW_HEADER: f64 = 28.0;
 const VALUE_BYTES: f64 = 10.0;
 const DEFAULT_COLLATION: &str = "100";
+const FIRST_USER_OID: u32 = 16384;
 
 /// Statements whose rows each begin with a word that says what they are. `names` are the tables' names in SQL.
 pub fn questions(relations: &[Relation], names: &[String], server: &Greeting) -> String {
@@ -46,8 +47,18 @@ pub fn questions(relations: &[Relation], names: &[String], server: &Greeting) ->
                 CASE WHEN avg_width > 12 THEN '' WHEN histogram_bounds IS NULL THEN most_common_vals::text \
                      ELSE split_part(histogram_bounds::text, ',', 1) || ',' || \
                           reverse(split_part(reverse(histogram_bounds::text), ',', 1)) END \
-           FROM pg_stats WHERE tablename IN ({bare_names})"
+           FROM pg_stats WHERE tablename IN ({bare_names}); \
+         SELECT 'rewritten' FROM pg_lock_status() WHERE pid = pg_backend_pid() AND relation >= {FIRST_USER_OID} \
+            AND pg_relation_filenode(relation) IS DISTINCT FROM \
+                (SELECT nullif(relfilenode, 0) FROM pg_class WHERE oid = relation)"
     )
+}
+
+/// Whether a table was truncated, rewritten or made anew after the snapshot and before we had locked it. At that snapshot
+/// it would seem to be empty.
+pub fn is_outdated(tables: &[Vec<Field>], rows: &[Row]) -> bool {
+    let is_known = |field: &Field| rows.iter().any(|row| row.starts_with(&["table".into(), field.table.to_string()]));
+    rows.iter().any(|row| row[..] == ["rewritten"]) || !tables.iter().filter_map(|fields| fields.first()).all(is_known)
 }
 
 /// One table, from its fields and the rows that answer [`questions`].

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::datatypes::DataType;
+use itertools::Itertools;
 
 use crate::database::sql::Dialect;
 use crate::database::sql::literal::{Family, number};
@@ -65,16 +66,16 @@ impl Dialect for PostgresSql {
 
     /// The array has no type, so that it takes the column's: only then does the server hash it.
     fn among(&self, sql: &str, data_type: &DataType, keys: &mut dyn Iterator<Item = String>) -> Option<String> {
-        let mut list = String::from("{");
-        let (is_text, offset) = (Family::of(data_type)? == Family::Text, offset(data_type));
-        for key in keys {
-            match is_text {
-                true => list.extend(["\"", &key.replace('\\', r"\\").replace('"', "\\\""), "\","]),
-                false => list.extend([&key, offset, ","]),
-            }
-        }
-        list.pop();
-        Some(format!("({sql} = ANY({}))", string(&(list + "}"))))
+        Some(format!("({sql} = ANY({}))", array(data_type, keys)))
+    }
+
+    /// A list of rows would become a chain of ORs.
+    fn among_tuples(&self, terms: &[(String, DataType)], tuples: &[Vec<String>]) -> Option<String> {
+        let column = |(at, (_, data_type)): (usize, &(String, DataType))| {
+            Some(format!("{}::{}[]", array(data_type, tuples.iter().map(|tuple| &tuple[at])), type_name(data_type)?))
+        };
+        let arrays = terms.iter().enumerate().map(column).collect::<Option<Vec<_>>>()?.join(", ");
+        Some(format!("(({}) IN (SELECT * FROM unnest({arrays})))", terms.iter().map(|(sql, _)| sql).join(", ")))
     }
 
     fn in_bitmap(&self, sql: &str, least: i64, bits: &[u8]) -> Option<String> {
@@ -99,6 +100,20 @@ impl Dialect for PostgresSql {
 pub fn string(text: &str) -> String {
     let quoted = text.replace('\'', "''");
     if text.contains('\\') { format!("E'{}'", quoted.replace('\\', r"\\")) } else { format!("'{quoted}'") }
+}
+
+/// The literal of an array that is not empty.
+fn array(data_type: &DataType, keys: impl Iterator<Item = impl AsRef<str>>) -> String {
+    let (mut list, is_text) = (String::from("{"), Family::of(data_type) == Some(Family::Text));
+    for key in keys {
+        match (key.as_ref(), is_text) {
+            (key, false) => list.extend([key, offset(data_type), ","]),
+            (key, true) if !key.contains(['\\', '"']) => list.extend(["\"", key, "\","]),
+            (key, true) => list.extend(["\"", &key.replace('\\', r"\\").replace('"', "\\\""), "\","]),
+        }
+    }
+    list.pop();
+    string(&(list + "}"))
 }
 
 fn type_name(data_type: &DataType) -> Option<&'static str> {

@@ -7,13 +7,14 @@ mod address;
 mod copy;
 mod describe;
 mod dialect;
+mod pgpass;
 mod tls;
 mod types;
 mod wire;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use fallible_iterator::FallibleIterator;
@@ -30,6 +31,7 @@ use self::wire::{Greeting, Refusal, Wire, garbled};
 use super::driver::{Canceller, Connection, Driver, Opened, Row, no_such_table};
 use super::sink::Sink;
 use super::sql::Dialect;
+use super::watch::{PULSE, Sight};
 use crate::{Relation, Result};
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
@@ -45,6 +47,11 @@ const SETTINGS: [(&str, &str); 5] = [
 ];
 /// The same transactions are visible, in the same database of the same running server.
 const IDENTITY: &str = "concat_ws(' ', txid_current_snapshot(), pg_postmaster_start_time(), current_database())";
+/// When it started, in a form that no setting changes.
+const SERVER: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
+/// A writer may be waiting for a lock that the anchor holds, and a spare would queue behind that writer for good.
+const SPARE_SETTING: &str = "SET LOCAL lock_timeout = '1s'";
+const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 pub fn driver(url: &Url, session: &[(String, String)]) -> Result<Box<dyn Driver>, String> {
     let settings = session.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(SETTINGS);
@@ -62,14 +69,13 @@ struct Postgres {
     address: Arc<Address>,
     /// A statement that sets them until the transaction ends.
     settings: Arc<str>,
-    /// Behind a pooler a connection has no process of its own, and no other may get through to look for it.
     is_pooled: Arc<AtomicBool>,
 }
 
 #[async_trait]
 impl Driver for Postgres {
     async fn connect(&self) -> Result<Box<dyn Connection>, Fault> {
-        let patience = self.address.connect_timeout.unwrap_or(std::time::Duration::MAX);
+        let patience = self.address.connect_timeout.unwrap_or(Duration::MAX);
         let connected = tokio::time::timeout(patience, Wire::connect(&self.address)).await;
         let (wire, server) = connected.map_err(|_| Fault::transient("no connection within connect_timeout"))??;
         let driver = self.clone();
@@ -166,8 +172,10 @@ impl Connection for Session {
 
         self.settle().await?;
         self.wire.query(BEGIN)?;
-        self.wire
-            .query(&format!("{}; SELECT pg_export_snapshot(), pg_backend_pid(), {IDENTITY}", self.driver.settings))?;
+        self.wire.query(&format!(
+            "{}; SELECT pg_export_snapshot(), pg_backend_pid(), {IDENTITY}, {SERVER}",
+            self.driver.settings
+        ))?;
         for name in &names {
             frontend::parse("", &format!("SELECT * FROM {name}"), [], &mut self.wire.output)
                 .map_err(Fault::permanent)?;
@@ -181,7 +189,7 @@ impl Connection for Session {
         self.reply().await?.into_rows()?;
         let round_trip = sent.elapsed();
         let snapshot = self.reply().await?.into_rows()?.pop().and_then(|row| row.into_iter().collect_tuple());
-        let (export, process, identity) = snapshot.ok_or_else(|| garbled("no snapshot"))?;
+        let (export, process, identity, server) = snapshot.ok_or_else(|| garbled("no snapshot"))?;
         let Reply { fields, refusal, .. } = self.reply().await?;
         match (refusal, relations.get(fields.len())) {
             (Some(refusal), Some(missing)) if matches!(refusal.code.as_str(), "42P01" | "3F000") => {
@@ -192,6 +200,9 @@ impl Connection for Session {
             (None, None) => {}
         }
         let rows = self.reply().await?.into_rows()?;
+        if describe::is_outdated(&fields, &rows) {
+            return Err(Fault::transient("a table was replaced while the query waited for it").into());
+        }
         let tables = itertools::izip!(relations, names, fields)
             .map(|(relation, name, fields)| describe::table(relation, name, &fields, &rows, &self.server));
 
@@ -203,6 +214,7 @@ impl Connection for Session {
             tables: tables.collect(),
             export: Some(export),
             identity: Some(identity),
+            server,
             round_trip: Some(round_trip),
         })
     }
@@ -212,7 +224,8 @@ impl Connection for Session {
     }
 
     fn adopt(&mut self, export: &str) {
-        self.preamble = format!("SET TRANSACTION SNAPSHOT {}; {}; {SAVEPOINT}; ", string(export), self.driver.settings);
+        let (export, settings) = (string(export), &self.driver.settings);
+        self.preamble = format!("SET TRANSACTION SNAPSHOT {export}; {settings}; {SPARE_SETTING}; {SAVEPOINT}; ");
     }
 
     fn in_snapshot(&self) -> bool {
@@ -223,7 +236,8 @@ impl Connection for Session {
         // It stands outside until the reply has shown otherwise.
         let mut has_savepoint = std::mem::replace(&mut self.standing, Standing::Outside) == Standing::InSnapshot;
         let preamble = std::mem::take(&mut self.preamble);
-        self.wire.query(&format!("{preamble}COPY ({sql}) TO STDOUT"))?;
+        let tag = self.process().filter(|_| self.driver.is_pooled.load(Relaxed)).map(tag).unwrap_or_default();
+        self.wire.query(&format!("{tag}{preamble}COPY ({sql}) TO STDOUT"))?;
         self.wire.send().await?;
         let mut failure = None;
         loop {
@@ -239,7 +253,7 @@ impl Connection for Session {
                 }
                 Some(Message::CommandComplete(body)) => has_savepoint |= body.tag().is_ok_and(|tag| tag == "SAVEPOINT"),
                 Some(Message::ErrorResponse(body)) => match Refusal::of(&body) {
-                    refusal if refusal.is_fatal || refusal.is_transient() => {
+                    refusal if refusal.is_fatal || refusal.is_transient() || refusal.code == LOCK_NOT_AVAILABLE => {
                         return Err(Fault::transient(refusal.message));
                     }
                     refusal => failure = Some(refusal),
@@ -275,15 +289,28 @@ impl Connection for Session {
     }
 
     fn process(&self) -> Option<u32> {
-        u32::try_from(self.server.key.0).ok().filter(|_| !self.driver.is_pooled.load(Relaxed))
+        Some(self.server.key.0.cast_unsigned())
     }
 
-    async fn sees_busy(&mut self, process: u32) -> Result<bool, Fault> {
+    async fn look_for(&mut self, process: u32, server: &str) -> Result<Option<Sight>, Fault> {
+        let (is_pooled, tag) = (self.driver.is_pooled.load(Relaxed), string(&format!("{}%", tag(process))));
+        let (is_its, shows_it) = match is_pooled {
+            true => (format!("query LIKE {tag}"), "current_setting('track_activities')::bool"),
+            false => (format!("pid = {process}"), "true"),
+        };
         let sql = format!(
-            "SELECT FROM pg_stat_activity WHERE pid = {process} AND coalesce(state, '') NOT LIKE 'idle%' \
-             AND wait_event IS DISTINCT FROM 'ClientWrite'"
+            "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE {is_its} AND coalesce(state, '') NOT LIKE 'idle%' \
+             AND wait_event IS DISTINCT FROM 'ClientWrite') WHERE {SERVER} = {} AND {shows_it}",
+            string(server)
         );
-        Ok(!self.ask(&sql).await?.is_empty())
+        // The statement may hold the pooler's last connection to the server.
+        let patience = if is_pooled { PULSE / 2 } else { Duration::MAX };
+        let Ok(rows) = tokio::time::timeout(patience, self.ask(&sql)).await else { return Ok(None) };
+        Ok(Some(match rows?.concat().first().map(String::as_str) {
+            Some("t") => Sight::Busy,
+            Some(_) => Sight::Stuck,
+            None => Sight::Hidden,
+        }))
     }
 
     async fn list(&mut self) -> Result<Vec<Relation>, Fault> {
@@ -311,4 +338,9 @@ impl Connection for Session {
         self.wire.query("ROLLBACK")?;
         self.wire.send().await
     }
+}
+
+/// Marks the statements of a connection to a pooler, which has no process of its own.
+fn tag(process: u32) -> String {
+    format!("/* tukwila {process} */ ")
 }

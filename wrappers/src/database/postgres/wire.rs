@@ -158,7 +158,9 @@ impl Wire {
 
         let password = || match &address.password {
             Some(password) => Ok(password.expose().as_bytes()),
-            None => Err(Fault::permanent("the server wants a password; put it in the URL or in PGPASSWORD")),
+            None => Err(Fault::permanent(
+                "the server wants a password; put it in the URL, in PGPASSWORD, or in a ~/.pgpass that only you can read",
+            )),
         };
         let (mut greeting, mut scram) = (Greeting::default(), None::<ScramSha256>);
         loop {

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
+use itertools::Itertools;
 
 /// Each method gives SQL that means what the engine means, or `None` where the database has no such thing. Arguments
 /// and results are operands: they need no further parentheses.
@@ -90,6 +91,16 @@ pub trait Dialect: Debug + Send + Sync {
     fn among(&self, sql: &str, data_type: &DataType, keys: &mut dyn Iterator<Item = String>) -> Option<String> {
         let literals: Option<Vec<_>> = keys.map(|key| self.literal(data_type, Some(&key))).collect();
         Some(format!("({sql} IN ({}))", literals?.join(",")))
+    }
+
+    /// Whether these values, each given with its type, are together among `tuples`, of which there is at least one.
+    fn among_tuples(&self, terms: &[(String, DataType)], tuples: &[Vec<String>]) -> Option<String> {
+        let row = |tuple: &Vec<String>| {
+            let literals = terms.iter().zip(tuple).map(|((_, data_type), key)| self.literal(data_type, Some(key)));
+            Some(format!("({})", literals.collect::<Option<Vec<_>>>()?.join(",")))
+        };
+        let rows = tuples.iter().map(row).collect::<Option<Vec<_>>>()?;
+        Some(format!("(({}) IN ({}))", terms.iter().map(|(sql, _)| sql).join(", "), rows.join(",")))
     }
 
     /// Whether the bit `sql - least` is set, for a value that is known to lie within `bits`.

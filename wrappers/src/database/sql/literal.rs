@@ -1,6 +1,7 @@
 //! Values as text, ready for a dialect to quote.
 
 use chrono::{DateTime, Datelike, NaiveDate};
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Decimal128Type, DecimalType};
 use datafusion::common::ScalarValue;
 
@@ -59,6 +60,11 @@ pub fn spell(value: &ScalarValue) -> Option<String> {
             moment.naive_utc().to_string()
         }
     })
+}
+
+/// `None` if any of the values cannot be [`spell`]ed.
+pub fn spell_all(values: &ArrayRef) -> Option<Vec<String>> {
+    (0..values.len()).map(|row| spell(&ScalarValue::try_from_array(values, row).ok()?)).collect()
 }
 
 /// A timestamp as whole microseconds, and the nanoseconds that are left over.

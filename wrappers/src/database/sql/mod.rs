@@ -12,6 +12,7 @@ mod join;
 mod keys;
 pub mod literal;
 mod select;
+mod tuples;
 
 use std::cell::Cell;
 
@@ -19,6 +20,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 pub use dialect::{Dialect, Form};
 use itertools::Itertools;
+pub use keys::{is_listed, is_served_by_index};
 use tukwila_algebra::Rel;
 
 use self::literal::Family;

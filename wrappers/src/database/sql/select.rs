@@ -136,6 +136,7 @@ impl Writer<'_> {
         let scope: Vec<_> = scan.reads.iter().map(read).collect::<Option<_>>()?;
         let mut conditions = self.conditions(&scan.filters, &scope)?;
         conditions.extend(scan.keys.iter().filter_map(|keys| self.keys(keys, scan, &scope)));
+        conditions.extend(self.tuples(scan, &scope));
         conditions.extend(self.slice.map(str::to_owned));
         let from = format!("{} {alias}", table.name);
         let select = Select { columns: pick(&scope, &scan.output)?, from, conditions, ..Select::default() };

@@ -116,6 +116,7 @@ impl Connection for Session {
             tables: tables.collect::<Result<_>>()?,
             export,
             identity: None,
+            server: String::new(),
             round_trip: None,
         })
     }

@@ -1,21 +1,28 @@
-//! The rows that a scan has handed on, by their hashes, so that it can be run again and give each row once.
+//! The rows that a scan or a query has handed on, by their hashes, so that it can be run again and give each row once.
 //!
 //! A second run may be at another snapshot and in another order. Nothing of it is handed on until every row of the
 //! first has come again. What the reader gets in all is then exactly the result of the second run, whether or not the
 //! SQL is repeatable.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use hashbrown::HashMap;
+
+/// Row hashes take at most this many bytes a ledger, and at most a sixteenth of the memory limit.
+const LEDGER_BYTES: usize = 128 << 20;
 
 pub struct Ledger {
     digest: Digest,
     /// Without them, a second run must give the same rows first.
     hashes: Option<Vec<u64>>,
     most_hashes: usize,
+    /// It only counts rows, so no second run can catch up with one that has given any.
+    is_blind: bool,
     memory: MemoryReservation,
 }
 
@@ -37,8 +44,23 @@ pub struct Replay {
 }
 
 impl Ledger {
-    pub fn new(most_hashes: usize, memory: MemoryReservation) -> Self {
-        Self { digest: Digest::default(), hashes: Some(vec![]), most_hashes, memory }
+    /// For the rows of `name`. If they are `sorted`, they must come again first.
+    pub fn within(pool: &Arc<dyn MemoryPool>, name: &str, sorted: bool) -> Self {
+        let bytes = match pool.memory_limit() {
+            _ if sorted => 0,
+            MemoryLimit::Finite(limit) => LEDGER_BYTES.min(limit / 16),
+            _ => LEDGER_BYTES,
+        };
+        Self::new(bytes / size_of::<u64>(), MemoryConsumer::new(format!("row hashes of {name}")).register(pool))
+    }
+
+    fn new(most_hashes: usize, memory: MemoryReservation) -> Self {
+        Self { digest: Digest::default(), hashes: Some(vec![]), most_hashes, is_blind: false, memory }
+    }
+
+    /// For rows that come over no link, where hashing would be a tenth of the work and there is no cut to resume.
+    pub fn blind(self) -> Self {
+        Self { is_blind: true, hashes: None, ..self }
     }
 
     pub fn digest(&self) -> Digest {
@@ -46,6 +68,10 @@ impl Ledger {
     }
 
     pub fn record(&mut self, batch: &RecordBatch) -> Result<()> {
+        if self.is_blind {
+            self.digest.rows += batch.num_rows();
+            return Ok(());
+        }
         let hashes = row_hashes(batch)?;
         self.digest.extend(&hashes);
         if let Some(kept) = &mut self.hashes {
@@ -131,11 +157,9 @@ fn row_hashes(batch: &RecordBatch) -> Result<Vec<u64>> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use datafusion::arrow::array::{ArrayRef, AsArray, Int32Array};
     use datafusion::arrow::datatypes::Int32Type;
-    use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, UnboundedMemoryPool};
+    use datafusion::execution::memory_pool::UnboundedMemoryPool;
 
     use super::*;
 
