@@ -324,3 +324,24 @@ fn https_needs_a_certificate_that_is_trusted() {
     assert_eq!(project.env("SSL_CERT_FILE", trusted.to_str().unwrap()).query("select id from t").rows(), ["1"]);
     relay.abort();
 }
+
+#[test]
+fn bloom_filters_rule_out_row_groups() {
+    use datafusion::parquet::arrow::ArrowWriter;
+    use datafusion::parquet::file::properties::WriterProperties;
+    let rows = data::batch("select value * 7919 % 40009 as n, md5(value::text) as s from generate_series(1, 40000)");
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(5000)).set_bloom_filter_enabled(true);
+    let mut writer = ArrowWriter::try_new(vec![], rows.schema(), Some(properties.build())).unwrap();
+    writer.write(&rows).unwrap();
+    let (server, file) = (FileServer::start(), writer.into_inner().unwrap());
+    let length = file.len();
+    server.put("t.parquet", file);
+    for query in ["t where n in (7919, 15838)", "t where s in (md5('1'), md5('2'))", "t join 'keys.csv' using (n)"] {
+        let proxy = Proxy::to(server.address());
+        let project = Project::with_catalog(&format!("[tables.t]\nurl = '{}'", proxy.url("t.parquet")));
+        project.write("keys.csv", "n\n7919\n15838\n");
+        assert_eq!(project.query(&format!("select sum(n), count(s) from {query}")).rows(), ["23757,2"]);
+        // While a join waits for its keys, an idle link may fetch anything.
+        assert!(query.contains("join") || proxy.bytes() < length / 2, "{query}: {} of {length}", proxy.bytes());
+    }
+}

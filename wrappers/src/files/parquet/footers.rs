@@ -12,7 +12,7 @@ use tukwila_algebra::{Description, Scan};
 use super::footer::Footer;
 use super::group::{Group, Visit};
 use super::prune::Pruner;
-use super::statistics;
+use super::{bloom, statistics};
 use crate::catalog::Columns;
 use crate::files::hive::Hive;
 use crate::files::{Shards, conform};
@@ -88,6 +88,7 @@ impl Footers {
     async fn wanted(&self, mut visit: Visit, pruner: &Pruner) -> Result<Vec<Group>> {
         let footer = Arc::clone(&visit.footer);
         let (groups, fields) = (pruner.groups(&footer), pruner.paged_fields(&footer));
+        let groups = bloom::sift(&footer, groups, &pruner.sought(&footer)).await?;
         let largest = groups.iter().map(|&group| footer.groups()[group].compressed_size()).max().unwrap_or_default();
         if !fields.is_empty() && largest >= if self.shards.far { PAGED_FAR } else { PAGED_NEAR } {
             footer.read_page_index().await?;

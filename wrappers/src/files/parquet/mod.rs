@@ -1,5 +1,6 @@
 //! Parquet: footers describe the table and rule out row groups, and the rest are read ahead and decoded in parallel.
 
+mod bloom;
 mod chunk;
 mod column;
 mod fetch;

@@ -12,10 +12,12 @@ use datafusion::common::{Column, Result, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Cast, Expr};
+use datafusion::physical_expr::utils::Guarantee;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use itertools::Itertools;
 use tukwila_algebra::{KeyFilter, Scan, compile, schema_of};
 
+use super::bloom::{MOST_VALUES, Sought};
 use super::footer::{Bounds, Footer};
 use super::pages::PageIndex;
 
@@ -46,6 +48,25 @@ impl Pruner {
         let rows = footer.groups().iter().map(|group| group.num_rows() as usize).collect();
         let passed = self.passes(&Zones { scan: &self.scan, footer, rows, pages: None });
         (0..passed.len()).filter(|&group| passed[group] && footer.groups()[group].num_rows() > 0).collect()
+    }
+
+    /// The few values that filters or keys allow in a field of the file, for each field that has such.
+    pub fn sought(&self, footer: &Footer) -> Vec<Sought> {
+        let guarantees = self.predicate.iter().flat_map(|predicate| predicate.literal_guarantees());
+        let by_filters = guarantees
+            .filter(|it| it.guarantee == Guarantee::In && it.literals.len() <= MOST_VALUES)
+            .map(|it| (&it.column, it.literals.iter().cloned().collect_vec()));
+        let by_keys = self.scan.keys.iter().filter_map(|key| {
+            let values = key.set.as_ref().filter(|set| set.len() <= MOST_VALUES)?.values().ok()?;
+            let values = (0..values.len()).map(|row| ScalarValue::try_from_array(&values, row).ok());
+            Some((key.expr.try_as_col()?, values.collect::<Option<_>>()?))
+        });
+        let in_file = |(column, values): (&Column, Vec<ScalarValue>)| {
+            let field = self.scan.table.description.schema.field(self.scan.position(&column.name)?);
+            let is_alike = values.iter().all(|value| value.data_type() == *field.data_type());
+            Some(Sought { position: footer.position(field).filter(|_| is_alike)?, values })
+        };
+        by_filters.chain(by_keys).filter_map(in_file).collect()
     }
 
     /// The fields of the file whose pages may differ enough to rule some out: those that a test names, that have an
