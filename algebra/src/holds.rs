@@ -13,7 +13,11 @@ use crate::Scan;
 impl Scan {
     /// Whether its filters contradict what its table `holds`, so that it has no rows.
     pub fn is_ruled_out(&self) -> bool {
-        let Some(holds) = &self.table.description.holds else { return false };
+        self.table.description.holds.as_ref().is_some_and(|holds| self.contradicts(holds))
+    }
+
+    /// Whether its filters contradict a condition on the fields of its table.
+    pub fn contradicts(&self, holds: &Expr) -> bool {
         let in_table_terms = |expr: Expr| {
             let position = expr.try_as_col().and_then(|column| self.position(&column.name));
             let field = position.map(|position| self.table.description.schema.field(position));

@@ -25,7 +25,7 @@ pub struct Table {
     pub share_keys: bool,
 }
 
-/// A table's shape, and hints about its content. Only the schema, `holds` and `required` bear on the answer.
+/// A table's shape, and hints about its content. Only the schema, the promises and `required` bear on the answer.
 #[derive(Debug, Clone)]
 pub struct Description {
     /// Text is `Utf8View`.
@@ -37,6 +37,8 @@ pub struct Description {
     pub columns: Vec<ColumnStatistics>,
     /// A condition on its fields, by their bare names, that every row is promised to meet.
     pub holds: Option<Expr>,
+    /// The same for each shard or glob that the catalog lists. Empty if it promises nothing of any.
+    pub shards_hold: Vec<Option<Expr>>,
 }
 
 impl Description {
@@ -48,6 +50,7 @@ impl Description {
             rows: None,
             bytes: None,
             holds: None,
+            shards_hold: vec![],
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::redact;
+
 /// Why an attempt or a query failed. The collector puts the copy's name in front of the cause.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}")]
@@ -38,6 +40,6 @@ impl Fault {
     }
 
     pub(crate) fn new(cause: impl ToString, kind: FaultKind) -> Self {
-        Self { cause: cause.to_string(), kind }
+        Self { cause: redact(&cause.to_string()).into(), kind }
     }
 }

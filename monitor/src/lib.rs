@@ -10,6 +10,7 @@ mod fault;
 mod gauge;
 mod monitor;
 mod part;
+mod redaction;
 mod rulebook;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub use fault::{Fault, FaultKind};
 pub use gauge::Span;
 pub use monitor::{Monitor, Options};
 pub use part::{Awaited, Part};
+pub use redaction::{conceal, redact};
 pub use rulebook::{BUILTIN, Rulebook};
 pub use trace::{Entry, Record, milliseconds};
 pub use tukwila_rules::{Kind, Overflow, Policy, Rule, State};

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use crate::board::{Board, QUERY};
-use crate::{Collector, Fault, Member, Order, Part, Policy, Reading, Record, Rule, Rulebook};
+use crate::{Collector, Fault, Member, Order, Part, Policy, Reading, Record, Rule, Rulebook, redact};
 
 /// One query's monitor. Cheap to clone.
 #[derive(Clone)]
@@ -73,6 +73,11 @@ impl Monitor {
         self.with(|board| board.guard(table, after))
     }
 
+    /// Whether some table that has been cast or guarded has another that could stand in for it.
+    pub fn has_stand_ins(&self) -> bool {
+        self.with(|board| board.has_stand_ins())
+    }
+
     /// Resolves when `cast` or `guard` would answer otherwise than before. Cancel-safe.
     pub async fn recast(&self) {
         self.until(|board| board.recast.then_some(())).await
@@ -90,7 +95,7 @@ impl Monitor {
 
     /// Traces one call of the optimizer. `reason` is empty for the first.
     pub fn planned(&self, reason: &str, text: String, took: Duration) {
-        self.with(|board| board.planned(reason, text, took));
+        self.with(|board| board.planned(reason, redact(&text).into(), took));
     }
 
     /// What rules have asked of the scheduler, oldest first. Events are handled as they are raised, so the orders that
@@ -138,7 +143,7 @@ impl Monitor {
     }
 
     pub fn warn(&self, text: String) {
-        self.with(|board| board.warn(text));
+        self.with(|board| board.warn(redact(&text).into()));
     }
 
     /// Marks the result as partial or as coming from a fallback; or stops the query, if that is not allowed.

@@ -18,6 +18,7 @@ mod planning;
 mod rest;
 mod rules;
 mod s3;
+mod secrets;
 mod server;
 mod sql;
 mod statements;

@@ -229,3 +229,65 @@ fn the_example_catalogs_do_what_they_say() {
     let export = query("mirrors", "select count(*) from live_shipments");
     assert_eq!((export.status, export.stdout.lines().last()), (3, Some("3")), "{}", export.stderr);
 }
+
+#[test]
+fn a_star_has_the_same_columns_whichever_members_are_skipped() {
+    let header = |outcome: Outcome| outcome.text().lines().next().unwrap().to_owned();
+    let held = library_where("members = ['archive', 'shop']", "holds = 'year < 1990'");
+    for filter in ["true", "year > 2000"] {
+        assert_eq!(header(held.project.query(&format!("from books where {filter}"))), "Year,ISBN,title,shelf");
+    }
+    for policy in ["all", "cover"] {
+        let covered = library(&format!("{}\npolicy = '{policy}'", COVERED.replace("partner", "archive")));
+        assert_eq!(header(covered.project.query("from books where isbn = 2")), "isbn,title,year");
+    }
+}
+
+#[test]
+fn a_star_does_without_a_needless_member_that_is_down() {
+    let library = library("members = ['shop', 'partner']");
+    let catalog =
+        library.project.read("tukwila.toml").replace("[tables.archive]", "holds = 'year < 2022'\n[tables.archive]");
+    library.project.write("tukwila.toml", catalog);
+    library.partner.die_after(0);
+    let outcome = library.project.query("from books where year = 2022");
+    assert!(outcome.rows() == ["3,,2022"] && outcome.stderr.contains("only partner has"), "{outcome:?}");
+}
+
+#[test]
+fn a_cover_takes_over_after_rows_have_gone_out() {
+    let server = FileServer::start();
+    let ids: String = (0..100_000).map(|id| format!("{id}\n")).collect();
+    let (direct, proxy) = (server.put("t.csv", format!("id\n{ids}")), Proxy::to(server.address()));
+    proxy.die_after(300_000);
+    let project = Project::with_catalog(&format!(
+        "[tables.a]\nurl = '{}'\n[tables.b]\nurl = '{direct}'\n[tables.t]\nmembers = ['a', 'b']\nkey = ['id']\n\
+         prefer = 'arrival'\noverlap = [{{ of = 'a', in = 'b', share = 1 }}, {{ of = 'b', in = 'a', share = 1 }}]",
+        proxy.url("t.csv")
+    ));
+    let outcome = project.query("select -1 union all select id from t");
+    let mut rows: Vec<i32> = outcome.rows().iter().map(|id| id.parse().unwrap()).collect();
+    rows.sort_unstable();
+    assert!(rows.into_iter().eq(-1..100_000));
+}
+
+#[test]
+fn a_shard_is_not_read_for_what_it_does_not_hold() {
+    let server = FileServer::start();
+    let shard = |year: u32| {
+        format!(
+            "{{ url = '{}', holds = 'year = {year}' }}",
+            server.put(&format!("{year}.csv"), format!("year\n{year}\n"))
+        )
+    };
+    let plain = server.put("rest.csv", "year\n2024\n");
+    let project = Project::with_catalog(&format!(
+        "[tables.t]\nurl = [{}, {}, {}, '{plain}']",
+        shard(2022),
+        shard(2023),
+        shard(2024)
+    ));
+    let outcome = project.query("select count(*) from t where year > 2023");
+    assert!(outcome.rows() == ["2"] && !outcome.requests().concat().contains("2023.csv"), "{outcome:?}");
+    assert_eq!(project.query("select count(*) from t").rows(), ["4"]);
+}

@@ -133,3 +133,18 @@ fn a_fallback_is_never_mixed_with_rows_that_have_gone_out_and_can_be_forbidden()
             .contains("near stands in for far")
     );
 }
+
+#[test]
+fn a_fallback_that_has_the_rows_that_have_gone_out_takes_over() {
+    let scene = scene("fallback = 'near'");
+    scene
+        .project
+        .write("near.csv", "id\n".to_owned() + &(0..90_000).rev().map(|id| format!("{id}\n")).collect::<String>());
+    scene.proxy.die_after(MIDWAY);
+    let outcome = scene.project.query("select id from far");
+    let mut rows: Vec<u32> =
+        labelled(&outcome, "near stands in for far").iter().map(|id| id.parse().unwrap()).collect();
+    assert_eq!(rows[0], 0, "the first rows came from the table itself");
+    rows.sort_unstable();
+    assert!(rows.into_iter().eq(0..90_000));
+}

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use secrecy::{ExposeSecret, SecretString};
+use tukwila_monitor::redact;
 use url::{Position, Url};
 
 /// A password, token or header value. It prints as `***`.
@@ -34,7 +35,7 @@ impl fmt::Debug for Secret {
 /// A URL that may hold credentials.
 ///
 /// It shows its scheme, host, port and path, and the names in its query string. It never shows the user (often a token
-/// itself), the password, a value of the query string or the fragment.
+/// itself), the password, a value of the query string, the fragment, or a part of the path from the environment.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct SecretUrl(Url);
 
@@ -57,7 +58,8 @@ impl From<Url> for SecretUrl {
 
 impl fmt::Display for SecretUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.0.scheme(), &self.0[Position::BeforeHost..Position::AfterPath])?;
+        let (host, path) = (&self.0[Position::BeforeHost..Position::BeforePath], redact(self.0.path()));
+        write!(f, "{}://{host}{path}", self.0.scheme())?;
         for (i, pair) in self.0.query().into_iter().flat_map(|query| query.split('&')).enumerate() {
             f.write_str(if i == 0 { "?" } else { "&" })?;
             match pair.split_once('=') {

@@ -19,10 +19,18 @@ pub const ORIGIN: &str = "_member";
 const RANK: &str = "_member rank";
 const KEYLESS: &str = "_member keyless";
 
+/// A member whose columns are known.
+pub struct Described<'m> {
+    pub name: &'m str,
+    pub plan: LogicalPlan,
+    /// An earlier member has all its keys. It adds no column then, so that the table is the same whether or not it is read.
+    pub is_covered: bool,
+}
+
 /// Every column of any of the members, in a type that holds the values of all; or in the type that is declared for it.
-pub fn columns(table: &str, members: &[(&str, LogicalPlan)], declared: &Columns) -> Result<SchemaRef> {
+pub fn columns(table: &str, members: &[Described], declared: &Columns) -> Result<SchemaRef> {
     let mut columns = Columns::new();
-    for (member, plan) in members {
+    for Described { name: member, plan, is_covered } in members {
         let own = names(plan);
         for (at, field) in plan.schema().fields().iter().enumerate() {
             let (name, theirs) = (field.name(), field.data_type());
@@ -30,6 +38,7 @@ pub fn columns(table: &str, members: &[(&str, LogicalPlan)], declared: &Columns)
                 return plan_err!("{member} cannot be part of {table}: it has a column `{ORIGIN}` of its own");
             }
             match columns.iter_mut().find(|(known, _)| position(&own, known) == Some(at)) {
+                None if *is_covered => {}
                 None => columns.push((name.clone(), theirs.clone())),
                 Some(_) if declared.iter().any(|(given, _)| given.eq_ignore_ascii_case(name)) => {}
                 Some((_, ours)) => {

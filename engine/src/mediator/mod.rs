@@ -15,7 +15,7 @@ mod merge;
 pub use absent::Absent;
 pub use agreed::PushAgreedFilters;
 pub use holds::Holds;
-pub use merge::{ORIGIN, columns, merge};
+pub use merge::{Described, ORIGIN, columns, merge};
 use tukwila_monitor::Member;
 use tukwila_wrappers::catalog::{Members, Overlap, Prefer};
 

@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use itertools::Itertools;
 use tukwila_monitor::Policy;
 use tukwila_wrappers::catalog::{Members, Prefer, TableKind, TableSpec};
 
 use super::Result;
+use super::open::Resolved;
 use super::resolve::{Node, NodeId, Place, Resolver};
+use super::run::Run;
+use super::survey::patiently;
 use crate::mediator::{Holds, roster};
 
 pub struct Composed {
@@ -22,14 +28,49 @@ pub struct Composed {
 
 pub enum Part {
     Read(NodeId),
-    /// The query seems to ask for nothing that it holds, so it is not contacted. The plan will show if that was right.
+    /// The query seems to ask for nothing that it holds, so it is not opened. The plan will show if that was right.
     Deferred(Box<Holds>),
+}
+
+impl Run {
+    /// The columns of a deferred member, as a table with no rows. One that is down must not fail a query that needs none
+    /// of its rows.
+    pub(super) fn glimpse<'r>(&'r self, member: &'r str) -> BoxFuture<'r, Option<LogicalPlan>> {
+        async move {
+            let aside = Run { parameters: self.parameters.clone(), ..Run::aside(&self.session, &self.state) };
+            let described = patiently(async {
+                let mut resolver = Resolver::new(&self.state, &self.parameters, Some(&aside.monitor));
+                let node = resolver.declared(member, &Place::nowhere())?;
+                let opened = Resolved::new(&aside, resolver).await?.open().await?;
+                let schema = Arc::clone(opened.plans[node].as_table()?.schema());
+                Ok(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }))
+            });
+            let warn = |why| self.monitor.warn(format!("`*` lacks any column that only {member} has: {why}"));
+            described.await.map_err(warn).ok()
+        }
+        .boxed()
+    }
 }
 
 impl Composed {
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         self.parts.iter().filter_map(|(_, part)| if let Part::Read(node) = part { Some(*node) } else { None })
     }
+
+    /// The members that are listed before this one and have all its keys.
+    pub fn earlier_covers(&self, member: &str) -> Vec<&str> {
+        let TableKind::Members(table) = &self.spec.kind else { return vec![] };
+        let own = roster(table).into_iter().enumerate().filter(|(_, listed)| listed.name == member);
+        let covers = own.flat_map(|(at, listed)| listed.covers.into_iter().filter(move |cover| *cover < at));
+        covers.map(|cover| table.members[cover].as_str()).collect()
+    }
+}
+
+/// The names of the deferred members among `nodes`.
+pub fn deferred(nodes: &[Node]) -> Vec<&String> {
+    let tables = nodes.iter().filter_map(|node| if let Node::Composed(table) = node { Some(table) } else { None });
+    let parts = tables.flat_map(|table| &table.parts);
+    parts.filter(|(_, part)| matches!(part, Part::Deferred(_))).map(|(member, _)| member).collect()
 }
 
 impl Resolver<'_> {

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use tukwila_wrappers::Relation;
 
-use super::resolve::Resolver;
 use super::run::Run;
 use super::settings::Settings;
 use super::state::{Registered, State};
@@ -98,7 +97,7 @@ impl State {
     /// `name` is a table, a view or `source.table`. For `*`, whether all may be read.
     pub fn may_read(&self, name: &str) -> bool {
         // A client has no way to make a table, so this one is from the program that serves it.
-        let is_own = || matches!(self.registered.get(name), Some(Registered::Table(_)));
+        let is_own = || matches!(self.registered.get(name), Some(Registered::Table(_) | Registered::Temporary(_)));
         self.confinement.as_ref().is_none_or(|confinement| confinement.user.grants.cover(name) || is_own())
     }
 
@@ -130,9 +129,7 @@ impl Run {
         if self.state.confinement.is_none() {
             return Ok(());
         }
-        let mut resolver = Resolver::new(&self.state, &self.parameters, None);
-        resolver.query(select.clone())?;
-        if resolver.veiled.is_empty() {
+        if self.reach(select)?.veiled.is_empty() {
             Ok(())
         } else {
             Err(Error::Denied("EXPLAIN needs the right to read all that the query's views are made of".into()))

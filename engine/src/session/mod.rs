@@ -15,6 +15,7 @@ mod open;
 mod prepared;
 mod query;
 mod resolve;
+mod resume;
 mod rules;
 mod run;
 mod settings;
@@ -225,8 +226,10 @@ impl Session {
 
     /// The wrapper of a source that `state` has.
     fn wrapper(&self, state: &State, source: &str) -> Result<Arc<dyn Wrapper>> {
-        if let Some(Registered::Source(own)) = state.registered.get(source) {
-            return Ok(Arc::clone(own));
+        match state.registered.get(source) {
+            Some(Registered::Source(own)) => return Ok(Arc::clone(own)),
+            Some(Registered::Temporary(table)) => return Ok(table.clone()),
+            Some(Registered::Table(_)) | None => {}
         }
         let mut wrappers = self.shared.wrappers.lock();
         if !wrappers.contains_key(source) {

@@ -1,5 +1,6 @@
 //! Opens the sources that a query needs, all at once, and plans the query over what they describe.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,15 +8,15 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlanBuilder, TableSource};
-use futures::future::{try_join, try_join_all};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
+use futures::future::{join_all, try_join, try_join_all};
 use itertools::Itertools;
 use tokio::sync::OwnedSemaphorePermit;
 use tukwila_algebra::{Description, Table};
 use tukwila_monitor::{Collector, Fault, FaultKind};
 use tukwila_wrappers::{Source, Wrapper};
 
-use super::composed::{Composed, Part};
+use super::composed::{Composed, Part, deferred};
 use super::resolve::{Bound, Leaf, Needed, Node, Resolver};
 use super::run::Run;
 use super::{Error, Result};
@@ -27,6 +28,8 @@ use crate::sql::{self, Planned};
 pub struct Resolved<'r> {
     run: &'r Run,
     nodes: Vec<Node>,
+    /// The columns of deferred members, where a `*` needs them.
+    glimpses: HashMap<String, LogicalPlan>,
     sources: Vec<Contact>,
     pub permits: Permits,
 }
@@ -63,6 +66,9 @@ impl<'r> Resolved<'r> {
                 };
             }
         }
+        let unseen = deferred(&nodes).into_iter().filter(|_| resolver.has_wildcard).cloned().collect_vec();
+        let seen = join_all(unseen.iter().map(|member| run.glimpse(member))).await;
+        let glimpses = unseen.into_iter().zip(seen).filter_map(|(member, plan)| Some((member, plan?))).collect();
         let contact = |needed: Needed| {
             let wrapper = match &needed.spec {
                 Some(spec) => Arc::clone(run.files.lock().entry(needed.name.clone()).or_insert(spec.wrapper()?)),
@@ -75,15 +81,12 @@ impl<'r> Resolved<'r> {
         for contact in sources.iter().sorted_by_key(|contact| &contact.needed.name) {
             permits.extend(contact.wrapper.admit().await);
         }
-        Ok(Self { run, nodes, sources, permits })
+        Ok(Self { run, nodes, glimpses, sources, permits })
     }
 
     /// The query, ready to run, and the names of its columns. `None` if it turns out to need a deferred member.
     pub async fn job(&self) -> Result<Option<(Job, Vec<String>)>> {
-        let composed =
-            self.nodes.iter().filter_map(|node| if let Node::Composed(table) = node { Some(table) } else { None });
-        let deferred =
-            composed.flat_map(|table| &table.parts).filter(|(_, part)| matches!(part, Part::Deferred(_))).collect_vec();
+        let deferred = deferred(&self.nodes);
         let Opened { mut plans, sources, session } = match self.open().await {
             // A column that is missing may be one of theirs.
             Err(Error::Sql(_) | Error::Failed(_)) if !deferred.is_empty() => return Ok(None),
@@ -93,7 +96,7 @@ impl<'r> Resolved<'r> {
         let (monitor, adaptive) = (self.run.monitor.clone(), self.run.state.settings.adaptive);
         let job = Job { plan, sources, session: Arc::new(session), monitor, adaptive };
         let read = if deferred.is_empty() { vec![] } else { job.tables()? };
-        Ok(deferred.iter().all(|(member, _)| !read.contains(member)).then_some((job, names)))
+        Ok(deferred.iter().all(|member| !read.contains(member)).then_some((job, names)))
     }
 
     pub async fn open(&self) -> Result<Opened> {
@@ -163,19 +166,21 @@ impl<'r> Resolved<'r> {
 
     fn table(&self, leaf: &Leaf, mut description: Description, opened: &Opened) -> Result<Planned> {
         description.rows = leaf.spec.as_ref().and_then(|spec| spec.rows).or(description.rows);
-        if let Some(holds) =
-            leaf.spec.as_ref().and_then(|spec| spec.holds.as_ref()).filter(|_| !self.is_undescribed(leaf, opened))
-        {
-            description.holds = Holds::parse(&leaf.name, holds)?.condition(&description.schema, &opened.session)?;
+        if let Some(spec) = leaf.spec.as_ref().filter(|_| !self.is_undescribed(leaf, opened)) {
+            let condition = |holds: &Option<String>| match holds {
+                Some(holds) => Holds::parse(&leaf.name, holds)?.condition(&description.schema, &opened.session),
+                None => Ok(None),
+            };
+            (description.holds, description.shards_hold) =
+                (condition(&spec.holds)?, spec.shards_hold.iter().map(condition).try_collect()?);
         }
-        let spec = self.run.state.catalog.sources.get(&self.sources[leaf.source].needed.name);
         let table = Table {
             name: leaf.name.clone(),
             source: opened.sources[leaf.source].0.clone(),
             source_id: leaf.source,
             relation: leaf.relation,
             description,
-            share_keys: spec.is_none_or(|spec| spec.share_keys),
+            share_keys: self.run.state.shares_keys(&self.sources[leaf.source].needed.name),
         };
         self.scan(&leaf.name, table_source(Arc::new(table)))
     }
@@ -207,13 +212,18 @@ impl<'r> Resolved<'r> {
     /// The plan has one column more than there are names: [`ORIGIN`]. A part that has not been described is taken to
     /// have every column, so that no filter can seem to rule it out for lack of one.
     fn composed(&self, table: &Composed, opened: &Opened) -> Result<Planned> {
-        let read = table
-            .parts
-            .iter()
-            .filter_map(|(name, part)| if let Part::Read(node) = part { Some((name, *node)) } else { None });
-        let read: Vec<_> =
-            read.map(|(name, node)| opened.plans[node].as_table().map(|plan| (name.as_str(), plan))).try_collect()?;
-        let schema = mediator::columns(&table.name, &read, &table.spec.columns)?;
+        let mut described: Vec<mediator::Described> = vec![];
+        for (name, part) in &table.parts {
+            let plan = match part {
+                Part::Read(node) => Some(opened.plans[*node].as_table()?),
+                Part::Deferred(_) => self.glimpses.get(name).cloned(),
+            };
+            let covers = table.earlier_covers(name);
+            let is_covered = described.iter().any(|earlier| covers.contains(&earlier.name));
+            let plan = plan.filter(|plan| !plan.schema().fields().is_empty());
+            described.extend(plan.map(|plan| mediator::Described { name, plan, is_covered }));
+        }
+        let schema = mediator::columns(&table.name, &described, &table.spec.columns)?;
         let mut members = vec![];
         for (name, part) in &table.parts {
             let mut description = Description::new(Arc::clone(&schema));

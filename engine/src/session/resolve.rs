@@ -29,6 +29,8 @@ pub struct Resolver<'s> {
     pub(super) monitor: Option<&'s Monitor>,
     /// Sketches of the filters met so far, if members that they seem to rule out are to be deferred.
     pub filters: Option<Vec<Expr>>,
+    /// Whether a `*` has been met so far.
+    pub has_wildcard: bool,
     pub sources: Vec<Needed>,
     /// Each comes after those that it reads.
     pub nodes: Vec<Node>,
@@ -104,6 +106,7 @@ impl<'s> Resolver<'s> {
             parameters,
             monitor,
             filters: None,
+            has_wildcard: false,
             reaches: vec![],
             sources: vec![],
             nodes: vec![],
@@ -119,7 +122,9 @@ impl<'s> Resolver<'s> {
         let parameters = Parameters::new();
         let mut resolver = Resolver::new(state, &parameters, None);
         for (name, table) in &state.catalog.tables {
-            table.holds.as_ref().map(|holds| Holds::parse(name, holds)).transpose()?;
+            for holds in table.shards_hold.iter().chain([&table.holds]).flatten() {
+                Holds::parse(name, holds)?;
+            }
         }
         let composed = state.catalog.tables.iter().filter(|(_, table)| table.parts().next().is_some());
         for name in state.catalog.views.keys().chain(composed.map(|(name, _)| name)) {
@@ -168,6 +173,7 @@ impl<'s> Resolver<'s> {
     fn bind(&mut self, mut select: Select) -> Result<Box<Bound>> {
         let (text, mut tables) = (select.text.clone(), vec![]);
         self.filters.iter_mut().for_each(|filters| filters.extend(select.sketches(&|_| true)));
+        self.has_wildcard |= self.filters.is_some() && select.has_wildcard();
         let extent = select.references::<Error>(&mut |reference| {
             let place = Place { text: text.clone(), span: reference.span };
             let node = match &reference.target {

@@ -12,14 +12,15 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tukwila_algebra::Batches;
-use tukwila_monitor::Monitor;
+use tukwila_monitor::{Monitor, redact};
 use tukwila_wrappers::Wrapper;
 
 use super::information::{self, type_name};
 use super::open::{Permits, Resolved};
 use super::resolve::Resolver;
 use super::state::{Registered, State};
-use super::{Error, Parameters, Result, Session, copy, settings, temporary};
+use super::temporary::Temporary;
+use super::{Error, Parameters, Result, Session, copy, resume, settings};
 use crate::analyze::Analysis;
 use crate::scheduler::Job;
 use crate::sql::{Object, Rendering, Select, Statement, unique};
@@ -46,10 +47,10 @@ impl Run {
     /// Resolves once the first rows are ready, or there are none.
     pub async fn statement(self, statement: Statement) -> Result<Batches> {
         match statement {
-            Statement::Select(select) => return self.rows(select, |batches| first_rows(batches).boxed()).await,
+            Statement::Select(select) => return resume::rows(self, select).await,
             Statement::Explain(select) => {
                 self.may_explain(&select)?;
-                return lines(&self.job(select).await?.0.explain()?);
+                return lines(&redact(&self.job(select).await?.0.explain()?));
             }
             Statement::ExplainAnalyze(select, rendering) => return lines(&self.analyze(select, rendering).await?),
             Statement::Describe(select) => {
@@ -81,10 +82,11 @@ impl Run {
                 if !replace {
                     self.state.claim(&name)?;
                 }
+                let share_keys = self.reach(&select)?.sources.iter().all(|source| self.state.shares_keys(&source.name));
                 let session = self.state.datafusion();
-                let table =
-                    self.rows(select, |batches| temporary::keep(uniquely_named(batches), session).boxed()).await?;
-                self.create(Object::Table, &name, replace, |state| state.register(&name, Registered::Table(table)))?;
+                let keep = |batches| Temporary::keep(&name, uniquely_named(batches), share_keys, session).boxed();
+                let table = Registered::Temporary(Arc::new(self.rows(select, keep).await?));
+                self.create(Object::Table, &name, replace, |state| state.register(&name, table))?;
             }
             Statement::CreateRule { text } => {
                 self.session.change(|state| state.rules.create(&text, &state.rule_names()))?
@@ -115,6 +117,13 @@ impl Run {
         session
     }
 
+    /// All that a query could read, whichever members and fallbacks it comes to.
+    pub(super) fn reach(&self, select: &Select) -> Result<Resolver<'_>> {
+        let mut resolver = Resolver::new(&self.state, &self.parameters, None);
+        resolver.query(select.clone())?;
+        Ok(resolver)
+    }
+
     /// With `defers`, members that the query seems not to need are left alone.
     async fn resolve(&self, select: &Select, defers: bool) -> Result<Resolved<'_>> {
         let mut resolver = Resolver::new(&self.state, &self.parameters, Some(&self.monitor));
@@ -128,6 +137,11 @@ impl Run {
 
     pub async fn job(&self, select: Select) -> Result<(Job, Vec<String>)> {
         self.attempts(select, |job, names, _| async { Ok((job, names)) }).await
+    }
+
+    /// Starts a query, and resolves once its first rows are ready.
+    pub(super) async fn start(&self, select: Select) -> Result<Batches> {
+        self.rows(select, |batches| first_rows(batches).boxed()).await
     }
 
     async fn rows<'t, T>(&self, select: Select, take: impl Fn(Batches) -> BoxFuture<'t, Result<T>>) -> Result<T> {

@@ -17,6 +17,7 @@ use tukwila_wrappers::text::JsonOperators;
 use super::confine::Confinement;
 use super::rules::Rules;
 use super::settings::Settings;
+use super::temporary::Temporary;
 use super::{Error, Result};
 use crate::mediator::PushAgreedFilters;
 use crate::sql::{self, Object};
@@ -39,6 +40,7 @@ pub struct State {
 pub enum Registered {
     Source(Arc<dyn Wrapper>),
     Table(Arc<dyn TableProvider>),
+    Temporary(Arc<Temporary>),
 }
 
 impl State {
@@ -114,6 +116,14 @@ impl State {
         self.registered
             .iter()
             .filter_map(|(name, own)| if let Registered::Source(own) = own { Some((name, own)) } else { None })
+    }
+
+    /// Whether the values of this source may be sent to another.
+    pub fn shares_keys(&self, source: &str) -> bool {
+        match self.registered.get(source) {
+            Some(Registered::Temporary(table)) => table.share_keys,
+            _ => self.catalog.sources.get(source).is_none_or(|spec| spec.share_keys),
+        }
     }
 
     /// The names that rules may use, unless there is no catalog to check them against.

@@ -7,6 +7,7 @@ use datafusion::common::{Column, DataFusionError, SchemaError};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Span};
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode};
+use tukwila_monitor::redact;
 use tukwila_wrappers::catalog::nearest;
 
 use super::MAX_NESTING;
@@ -190,7 +191,8 @@ pub fn describe(error: &DataFusionError) -> String {
     format!("not supported: {}", what.unwrap_or_default())
 }
 
-/// Stars out the credentials and the query string of each URL, byte for byte, so that offsets stay as they are.
+/// Stars out the credentials and the query string of each URL, and what a view has taken from the environment. It
+/// goes byte for byte, so that offsets stay as they are.
 pub fn mask(text: &str) -> String {
     let (mut masked, mut rest) = (String::with_capacity(text.len()), text);
     while let Some(start) = rest.find("://").map(|at| at + 3) {
@@ -206,7 +208,7 @@ pub fn mask(text: &str) -> String {
         }
         rest = &rest[end..];
     }
-    masked + rest
+    redact(&(masked + rest)).into()
 }
 
 #[cfg(test)]

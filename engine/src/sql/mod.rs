@@ -11,6 +11,7 @@ mod coerce;
 mod constants;
 mod dependent;
 mod dialect;
+mod features;
 mod functions;
 mod hidden;
 mod mistake;

@@ -1,7 +1,7 @@
 //! Chooses which members of an overlapping table are read.
 //!
 //! The engine plans a query over the tables that are chosen now. When the choice changes the query is *recast*: it
-//! starts again, unless a row has reached its client.
+//! starts again. Once a row has reached its client, it does so only after a failure.
 
 use tukwila_rules::PartId;
 
@@ -106,6 +106,11 @@ impl Board {
             self.nodes[seat.part.0].state = if *called { State::Waiting } else { State::Inactive };
         }
         needed
+    }
+
+    pub fn has_stand_ins(&self) -> bool {
+        let mut seats = self.unions.iter().flat_map(|union| &union.seats);
+        !self.guards.is_empty() || seats.any(|seat| !seat.member.covers.is_empty())
     }
 
     /// Each place, as a union and a seat in it, of this member or of a member that reads this table.

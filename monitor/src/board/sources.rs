@@ -8,7 +8,7 @@ use super::copies::Copies;
 use super::{Board, QUERY};
 use crate::gauge::{Gauge, Load};
 use crate::trace::Stream;
-use crate::{Entry, Fault, Kind, Policy, State};
+use crate::{Entry, Fault, Kind, Policy, State, redact};
 
 pub(super) struct Source {
     pub copies: Copies,
@@ -169,6 +169,7 @@ impl Board {
 
     pub fn requested(&mut self, source: PartId, copy: usize, text: &str) {
         let name = &self.nodes[self.sources[&source].mirrors[copy].0].names[0];
-        self.trace.add(self.now, Stream::Requests, || Entry::Request { source: name.clone(), text: text.to_owned() });
+        self.trace
+            .add(self.now, Stream::Requests, || Entry::Request { source: name.clone(), text: redact(text).into() });
     }
 }

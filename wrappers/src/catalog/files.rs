@@ -21,6 +21,8 @@ pub struct FilesSpec {
     pub concurrency: usize,
     /// A promise that the copies are the same, byte for byte.
     pub identical: bool,
+    /// Some shard has a `holds`.
+    pub has_promises: bool,
     pub hints: Hints,
     pub s3: S3Spec,
     pub text: text::Options,
@@ -124,14 +126,21 @@ impl SourceSpec {
     pub fn files(name: &str, location: Location, format: Option<Format>) -> Self {
         let copies = vec![Replica { name: name.into(), at: vec![location], headers: vec![] }];
         let site = Site { copies, concurrency: None, identical: false, share_keys: true, hints: Hints::default() };
-        spec(name, site, S3Spec::default(), format, text::Options::default())
+        spec(name, site, S3Spec::default(), format, text::Options::default(), false)
     }
 }
 
-fn spec(name: &str, site: Site<Vec<Location>>, s3: S3Spec, format: Option<Format>, text: text::Options) -> SourceSpec {
+fn spec(
+    name: &str,
+    site: Site<Vec<Location>>,
+    s3: S3Spec,
+    format: Option<Format>,
+    text: text::Options,
+    has_promises: bool,
+) -> SourceSpec {
     let Site { copies, concurrency, identical, share_keys, hints } = site;
     let concurrency = concurrency.unwrap_or(64);
-    let files = FilesSpec { name: name.into(), copies, format, concurrency, identical, hints, s3, text };
+    let files = FilesSpec { name: name.into(), copies, format, concurrency, identical, has_promises, hints, s3, text };
     SourceSpec { kind: SourceKind::Files(Box::new(files)), share_keys }
 }
 
@@ -173,12 +182,14 @@ pub(super) fn read(
         sheet: keys.get("sheet", Value::text)?,
         range: keys.get("range", Value::text)?,
     };
-    Ok(spec(name, site, s3, format, text))
+    let has_promises = keys.value("url").is_some_and(|urls| urls.items().iter().any(Value::is_section));
+    Ok(spec(name, site, s3, format, text, has_promises))
 }
 
 /// The `url` of one copy.
 pub(super) fn shards(value: &Value) -> Result<Vec<Location>> {
-    let shards = value.list(|shard| {
+    let shards = value.list(|item| {
+        let shard = &shard(item)?.0;
         let location = Location::parse(&shard.text()?, shard.context.directory).map_err(|why| shard.mistake(why))?;
         match &location {
             Location::Local { directory, path } => Edit::path(shard, directory.join(path).display().to_string()),
@@ -188,6 +199,14 @@ pub(super) fn shards(value: &Value) -> Result<Vec<Location>> {
         Ok(location)
     })?;
     if shards.is_empty() { Err(value.mistake("is an empty list")) } else { Ok(shards) }
+}
+
+/// An item of a `url`: where it is, and what it `holds`.
+pub(super) fn shard<'t>(item: &Value<'t>) -> Result<(Value<'t>, Option<String>)> {
+    if !item.is_section() {
+        return Ok((item.clone(), None));
+    }
+    item.section(|keys| Ok((keys.required("url", |url| Ok(url.clone()))?, keys.get("holds", Value::text)?)))
 }
 
 pub(super) fn s3(value: &Value) -> Result<S3Spec> {

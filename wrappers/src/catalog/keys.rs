@@ -11,6 +11,8 @@ use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use tukwila_monitor::conceal;
+use url::Url;
 
 use super::nearest;
 use super::save::Edit;
@@ -175,7 +177,35 @@ impl<'t> Value<'t> {
     }
 
     /// The string with each `${NAME}` replaced from the environment. `$${` stands for `${`.
+    ///
+    /// What goes into the path of an HTTP URL may be a token, and is concealed from messages.
     pub fn text(&self) -> Result<String> {
+        self.expand(|text, start| {
+            let Some(rest) = ["http://", "https://"].iter().find_map(|scheme| text.strip_prefix(scheme)) else {
+                return;
+            };
+            let path = rest.find('/').map_or(text.len(), |slash| text.len() - rest.len() + slash);
+            if !text[..start].contains('?') {
+                conceal_in_path(&text[start.max(path)..]);
+            }
+        })
+    }
+
+    /// As `text`, for a path below an HTTP URL.
+    pub fn url_path(&self) -> Result<String> {
+        self.expand(|text, start| conceal_in_path(&text[start..]))
+    }
+
+    /// As `text`, for SQL, which plans and messages quote.
+    pub fn sql(&self) -> Result<String> {
+        self.expand(|text, start| {
+            let value = text[start..].trim_matches('\'');
+            [value, &value.replace("''", "'")].into_iter().for_each(conceal);
+        })
+    }
+
+    /// `expanded` is given the text up to the end of each value, and the value's start.
+    fn expand(&self, expanded: impl Fn(&str, usize)) -> Result<String> {
         /// What would end the password of a URL early.
         const DELIMITERS: &AsciiSet = &CONTROLS.add(b'/').add(b'?').add(b'#').add(b'@').add(b'\\');
         let mut rest = self.literal()?;
@@ -193,11 +223,13 @@ impl<'t> Value<'t> {
             let value = (self.context.environment)(name)
                 .ok_or_else(|| self.mistake(format!("needs the environment variable {name}, which is not set")))?;
             let in_password = after.starts_with('@') && text.split_once("://").is_some_and(|(_, at)| !at.contains('/'));
+            let start = text.len();
             if in_password {
                 text.extend(utf8_percent_encode(&value, DELIMITERS));
             } else {
                 text += &value;
             }
+            expanded(&text, start);
             rest = after;
         }
         Ok(text + rest)
@@ -281,4 +313,11 @@ impl<'t> Value<'t> {
         let what = if most == f64::MAX { "a number, 0 or more".into() } else { format!("a number from 0 to {most}") };
         number.filter(|number| (0.0..=most).contains(number)).ok_or_else(|| self.expected(&what))
     }
+}
+
+/// Conceals a piece of a path, as a URL spells it.
+fn conceal_in_path(piece: &str) {
+    let mut url = Url::parse("http://host").expect("it is a URL");
+    url.set_path(piece.split('?').next().unwrap_or_default());
+    conceal(url.path().trim_matches('/'));
 }

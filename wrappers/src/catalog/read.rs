@@ -31,8 +31,7 @@ pub(super) fn read(catalog: &mut Catalog, root: &Value) -> Result<()> {
         reader.catalog.tables.insert(name.clone(), Arc::new(table));
     }
     for (name, value) in &views {
-        let sql =
-            if value.is_section() { value.section(|keys| keys.required("sql", Value::text)) } else { value.text() };
+        let sql = if value.is_section() { value.section(|keys| keys.required("sql", Value::sql)) } else { value.sql() };
         reader.catalog.views.insert(name.clone(), sql?.into());
     }
     for (name, Host { api, site, .. }) in reader.hosts {
@@ -103,7 +102,11 @@ impl Reader<'_> {
         } else if let Some(value) = keys.value("source") {
             let source = value.text()?;
             if self.hosts.contains_key(&source) && !self.catalog.tables.contains_key(&source) {
-                let paths = keys.required("url", Value::texts)?;
+                let is_http = matches!(self.hosts[&source].site.copies[0].at[0], Location::Http(_));
+                let path = |item: &Value| {
+                    files::shard(item).and_then(|(at, _)| if is_http { at.url_path() } else { at.text() })
+                };
+                let paths = keys.required("url", |url| url.list(path))?;
                 self.hosted(name, &source, Some(paths), &columns, keys)?
             } else {
                 self.relation(name, source.clone(), &columns, keys)?.ok_or_else(|| {
@@ -181,7 +184,7 @@ impl Reader<'_> {
 }
 
 fn is_database(keys: &mut Keys) -> Result<bool> {
-    let url = keys.required("url", |url| url.items().first().map(Value::text).transpose())?;
+    let url = keys.required("url", |url| url.items().first().map(|item| files::shard(item)?.0.text()).transpose())?;
     Ok(url.as_deref().and_then(DatabaseKind::of).is_some())
 }
 

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use tukwila_monitor::Policy;
 
 use super::Columns;
+use super::files::shard;
 use super::keys::{Keys, Result, Value};
 use crate::text::ColumnType;
 
@@ -17,6 +18,8 @@ pub struct TableSpec {
     pub rows: Option<f64>,
     /// A SQL condition that every row is promised to meet.
     pub holds: Option<String>,
+    /// The same for each item of its `url`. Empty if none has one.
+    pub shards_hold: Vec<Option<String>>,
     pub columns: Columns,
     pub fallback: Option<Fallback>,
 }
@@ -78,8 +81,14 @@ impl TableSpec {
     }
 
     pub(super) fn read(kind: TableKind, columns: Columns, keys: &mut Keys) -> Result<Self> {
+        let urls = if keys.has("url") { keys.value("url") } else { None };
+        let mut shards_hold = urls.map_or(Ok(vec![]), |urls| urls.list(|item| Ok(shard(item)?.1)))?;
+        if shards_hold.iter().all(Option::is_none) {
+            shards_hold.clear();
+        }
         Ok(Self {
             kind,
+            shards_hold,
             rows: keys.get("rows", |value| value.number(f64::MAX))?,
             holds: keys.get("holds", Value::text)?,
             columns,

@@ -55,6 +55,8 @@ struct Shards {
     far: bool,
     /// The query names the table more than once.
     reused: bool,
+    /// The catalog says what some of them hold, so they may not be needed.
+    has_promises: bool,
 }
 
 struct FileSource {
@@ -126,6 +128,7 @@ impl Wrapper for Files {
             name: spec.name.clone(),
             far: found.iter().flat_map(|found| &found.addresses).any(Address::is_far),
             reused: relations.iter().map(|relation| relation.uses).sum::<usize>() > 1,
+            has_promises: spec.has_promises,
             all: found.into_iter().map(|found| found.shard(&route)).collect::<Result<_>>()?,
             route,
         });
@@ -153,6 +156,18 @@ impl Wrapper for Files {
             return Err(shards.all[0].unreadable(format!("`columns` names {name:?}, but the file has no such column")));
         }
         Ok(Arc::new(FileSource { shards, description, hive, contents }))
+    }
+}
+
+impl FileSource {
+    /// The shards that neither their paths nor the catalog's promises rule out.
+    fn wanted(&self, scan: &Scan, session: &SessionState) -> datafusion::common::Result<Vec<usize>> {
+        let promises = scan.table.description.shards_hold.iter();
+        let ruled_out: Vec<_> = promises.map(|holds| holds.as_ref().is_some_and(|it| scan.contradicts(it))).collect();
+        let mut shards = self.hive.prune(self.shards.all.len(), scan, session)?;
+        // Below a source with several URLs, the table's list comes once for each.
+        shards.retain(|shard| ruled_out.is_empty() || !ruled_out[self.shards.all[*shard].listed % ruled_out.len()]);
+        Ok(shards)
     }
 }
 
@@ -191,7 +206,7 @@ impl Source for FileSource {
 
     fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {
         let Rel::Scan(scan) = request else { return internal_err!("a file was asked for more than a scan") };
-        let shards = self.hive.prune(self.shards.all.len(), &scan, &context.session)?;
+        let shards = self.wanted(&scan, &context.session)?;
         match &self.contents {
             Contents::Parquet(parquet) => parquet.scan(scan, shards, &self.hive, context),
             Contents::Sequential(sequential) => sequential.scan(scan, shards, &self.hive, context),
@@ -201,7 +216,7 @@ impl Source for FileSource {
     fn prefetch(&self, scan: &Scan, session: &SessionState) {
         // Other files have been downloading since they were opened. An error will be the scan's too.
         if let Contents::Parquet(parquet) = &self.contents {
-            parquet.prefetch(scan, &self.hive, session).ok();
+            parquet.prefetch(scan, || self.wanted(scan, session), &self.hive, session).ok();
         }
     }
 }

@@ -54,9 +54,9 @@ impl Sequential {
         reader: Option<&text::Reader>,
         declared: &Columns,
     ) -> Result<(Self, Description)> {
-        let early = shards.all.len().min(2 * shards.route.concurrency);
+        let early = if shards.has_promises { 1 } else { shards.all.len().min(2 * shards.route.concurrency) };
         let (ahead, kept) = (ahead(&shards), if shards.reused { KEPT_IF_REUSED } else { KEPT } / early);
-        let begin = |Shard { place, object }: &Shard| {
+        let begin = |Shard { place, object, .. }: &Shard| {
             let again = matches!(object, Object::Remote(_)).then(|| object.clone())?;
             Some(Replay::new(object.pieces(ahead), kept, move || again.pieces(ahead), changed(place)))
         };

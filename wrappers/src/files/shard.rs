@@ -19,6 +19,8 @@ use crate::{Error, Result};
 pub struct Shard {
     /// Its name in messages.
     pub place: String,
+    /// See [`Found::listed`].
+    pub listed: usize,
     pub object: Object,
 }
 
@@ -26,6 +28,8 @@ pub struct Shard {
 pub struct Found {
     /// As the catalog or the query wrote it, with wildcards filled in.
     pub path: String,
+    /// The position of its location among those of the table.
+    pub listed: usize,
     /// One for each copy.
     pub addresses: Vec<Address>,
 }
@@ -54,7 +58,11 @@ impl Finder {
             };
             let found = names.into_iter().map(|name| {
                 let addresses = locations.iter().map(|location| self.address(location, &name, &spec.s3));
-                Ok(Found { path: split(locations[0]).0 + &name, addresses: addresses.collect::<Result<_, _>>()? })
+                Ok(Found {
+                    path: split(locations[0]).0 + &name,
+                    listed: index,
+                    addresses: addresses.collect::<Result<_, _>>()?,
+                })
             });
             found.collect::<Result<Vec<_>, Fault>>()
         };
@@ -139,7 +147,7 @@ impl Found {
             [Address::File(path)] => Object::Local(Arc::new(LocalFile::new(&place, path)?)),
             _ => Object::Remote(Arc::new(Remote::new(self.addresses, Arc::clone(route)))),
         };
-        Ok(Shard { place, object })
+        Ok(Shard { place, listed: self.listed, object })
     }
 
     /// By the end of its name, before any `.gz` or `.zst`.

@@ -97,8 +97,14 @@ impl Layout {
             sample.columns.into_iter().map(|(column, profile, _)| (column, profile.estimate(rows))).unzip();
         let fields: Vec<_> =
             columns.iter().map(|column| Field::new(&column.name, column.shape.data_type(), true)).collect();
-        let description =
-            Description { schema: Arc::new(Schema::new(fields)), rows, bytes, columns: statistics, holds: None };
+        let description = Description {
+            schema: Arc::new(Schema::new(fields)),
+            rows,
+            bytes,
+            columns: statistics,
+            holds: None,
+            shards_hold: vec![],
+        };
         let (options, late) = (options.clone(), Arc::clone(late));
         Self { syntax: sample.syntax, columns, options, warning: sample.warning, sheet: None, description, late }
     }

@@ -80,10 +80,16 @@ impl Parquet {
     }
 
     /// Starts to fetch for a scan that waits for keys, once.
-    pub fn prefetch(&self, scan: &Scan, hive: &Arc<Hive>, session: &SessionState) -> Result<()> {
+    pub fn prefetch(
+        &self,
+        scan: &Scan,
+        shards: impl FnOnce() -> Result<Vec<usize>>,
+        hive: &Arc<Hive>,
+        session: &SessionState,
+    ) -> Result<()> {
         let (mut guesses, table) = (self.guesses.lock(), &self.footers.shards);
         if table.far && !scan.reads.is_empty() && !guesses.iter().any(|(own, _)| is_of(own, scan)) {
-            let (shards, scan) = (hive.prune(table.all.len(), scan, session)?, Arc::new(scan.clone()));
+            let (shards, scan) = (shards()?, Arc::new(scan.clone()));
             let pruner = Pruner::new(Arc::clone(&scan), session, true, 0)?;
             let groups = self.footers.groups(shards, &scan, pruner, hive, false);
             let guess = Guess::start(groups, table, &session.runtime_env().memory_pool);

@@ -16,7 +16,14 @@ pub fn describe(schema: SchemaRef, footers: &[&Footer], shards: usize) -> Descri
     let bytes: f64 = groups().map(|group| group.compressed_size() as f64).sum();
     let scale = shards as f64 / footers.len() as f64;
     let columns = schema.fields().iter().map(|field| column(field, footers, rows.max(1.0))).collect();
-    Description { schema, rows: Some(rows * scale), bytes: Some(bytes * scale), columns, holds: None }
+    Description {
+        schema,
+        rows: Some(rows * scale),
+        bytes: Some(bytes * scale),
+        columns,
+        holds: None,
+        shards_hold: vec![],
+    }
 }
 
 fn column(field: &Field, footers: &[&Footer], rows: f64) -> ColumnStatistics {
