@@ -5,7 +5,7 @@ tools=$PWD/target/tools
 
 find_tools() {
     local folder
-    for folder in /usr/sbin /usr/lib/postgresql/*/bin "$tools"/{conda/bin,python/bin,usr/bin,usr/sbin,usr/lib/postgresql/*/bin}; do
+    for folder in /usr/sbin /usr/lib/postgresql/*/bin "$tools"/{conda/bin,python/bin,usr/bin,usr/sbin,usr/lib/{postgresql,jvm}/*/bin}; do
         if [[ -d $folder && :$PATH: != *:$folder:* ]]; then PATH=$PATH:$folder; fi
     done
     for folder in "$tools"/usr/lib/*-linux-gnu; do
@@ -43,11 +43,20 @@ need() {
     find_tools
 }
 
-# need_python PROGRAM REQUIREMENT...
+# need_jar NAME DEBIAN_PACKAGE
+# Puts a Java library on CLASSPATH.
+need_jar() {
+    local jar=/usr/share/java/$1
+    if [[ ! -e $jar && ! -e $tools$jar ]]; then need "$1" "$2"; fi
+    if [[ ! -e $jar ]]; then jar=$tools$jar; fi
+    export CLASSPATH=$jar${CLASSPATH:+:$CLASSPATH}
+}
+
+# need_python PROGRAM_OR_MODULE REQUIREMENT...
 # Installs from PyPI into an environment of its own under $tools.
 need_python() {
     find_tools
-    if command -v "$1" >/dev/null; then
+    if command -v "$1" >/dev/null || "$tools/python/bin/python" -c "import $1" 2>/dev/null; then
         return
     fi
     need pip3 python3-pip pip

@@ -7,18 +7,10 @@ import subprocess
 import time
 from pathlib import Path
 
-import duckdb
-from arena import servers
-from arena.model import HOME, Table
-
+from .ledger import ROWS, loaded
 from .served import Served, serve
 
-ROWS = 10_000_000
 GOAL = 1.5
-DATA = f"""
-    select n as id, (hash(n) % 100000)::int as customer, (hash(n, 1) % 1000000 / 100)::double as amount,
-           date '2020-01-01' + (n % 2000)::int as day, 'order-' || hash(n, 2) % 1000000000 as reference
-    from range({ROWS}) t(n)"""
 
 
 def library(binary: Path, server: Served, sql: str, runs: int) -> list[float]:
@@ -47,18 +39,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="after one that warms up")
     options = parser.parse_args()
 
-    folder = HOME / "data" / "ledger_100"
-    folder.mkdir(parents=True, exist_ok=True)
-    for file in folder / "ledger.parquet", folder / "ledger.csv":
-        if not file.exists():
-            duckdb.execute(f"copy ({DATA}) to '{file}' (use_tmp_file)")
-    with servers.postgres() as port:
-        table = Table("postgres", "ledger_100", "ledger")
-        servers.load(port, table, "main")
+    with loaded() as (folder, postgres):
         catalog = f"""
             tables.parquet.url = "{folder}/ledger.parquet"
             tables.csv.url = "{folder}/ledger.csv"
-            sources.pg.url = "postgres://arena@127.0.0.1:{port}/{servers.database(table, "main")}?sslmode=disable"
+            sources.pg.url = "{postgres}"
         """
         with serve(options.tukwila, catalog, "--set", "reuse=off") as server:
             print("| Source | Library | Flight SQL | Ratio |\n|---|---|---|---|")

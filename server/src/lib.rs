@@ -3,6 +3,7 @@
 pub mod core;
 mod flight;
 mod http;
+mod pg;
 mod web;
 
 use std::net::SocketAddr;
@@ -29,5 +30,6 @@ impl Doors {
     pub fn serve(self, server: &Server) {
         tokio::spawn(flight::serve(server.clone(), self.flight));
         tokio::spawn(http::serve(server.clone(), self.http));
+        tokio::spawn(pg::serve(server.clone(), self.pg));
     }
 }

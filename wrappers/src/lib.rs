@@ -12,6 +12,7 @@ mod secret;
 pub mod text;
 mod wrapper;
 
+pub use database::parse;
 pub use error::{Error, Result};
 pub use ledger::{Ledger, Replay};
 pub use secret::{Secret, SecretUrl};

@@ -33,7 +33,7 @@ fn objects(batch: &RecordBatch, before: impl Fn(usize) -> &'static str, after: &
 }
 
 /// A column that is ready to be written. Arrow's own writer would turn NaN and the infinities into null.
-struct Json<'a> {
+pub struct Json<'a> {
     values: Values<'a>,
     shape: Shape<'a>,
 }
@@ -51,7 +51,7 @@ enum Shape<'a> {
 }
 
 impl<'a> Json<'a> {
-    fn new(array: &'a dyn Array) -> Result<Self> {
+    pub fn new(array: &'a dyn Array) -> Result<Self> {
         let inner = |array| Self::new(array).map(Box::new);
         let offsets = |offsets: &[i32]| offsets.iter().map(|&offset| offset as usize).collect();
         let shape = match array.data_type() {
@@ -85,7 +85,7 @@ impl<'a> Json<'a> {
         Ok(Self { values: Values::new(array)?, shape })
     }
 
-    fn write(&self, row: usize, out: &mut String) -> Result<()> {
+    pub fn write(&self, row: usize, out: &mut String) -> Result<()> {
         let start = out.len();
         match &self.shape {
             _ if self.values.is_null(row) => out.push_str("null"),

@@ -6,6 +6,7 @@
 //!               no I/O)    then the logical plan)    monitor says stop)
 //! ```
 
+mod barrier;
 mod composed;
 mod confine;
 mod copy;
@@ -45,7 +46,7 @@ use tukwila_wrappers::catalog::{Catalog, CatalogError, read_text};
 
 use self::resolve::Resolver;
 use self::state::{Registered, State};
-pub use crate::sql::{Parameters, SqlError, is_complete, mask, split};
+pub use crate::sql::{Parameters, SqlError, is_complete, mask, split, syntax, words};
 use crate::sql::{Statement, Text};
 
 /// A catalog, rules and settings, and the connections and the memory that their queries share.
@@ -112,6 +113,11 @@ impl Session {
     /// Changes `adaptive`, `partial`, `timeout` or `timezone`, as `SET` does.
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
         self.change(|state| state.set(key, Some(value)))
+    }
+
+    /// Puts a setting back to its default, as `RESET` does.
+    pub fn reset(&self, key: &str) -> Result<()> {
+        self.change(|state| state.set(key, None))
     }
 
     /// A setting's value, as `SHOW` gives it.

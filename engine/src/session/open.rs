@@ -17,9 +17,9 @@ use tukwila_monitor::{Collector, Fault, FaultKind};
 use tukwila_wrappers::{Source, Wrapper};
 
 use super::composed::{Composed, Part, deferred};
-use super::resolve::{Bound, Leaf, Needed, Node, Resolver};
+use super::resolve::{Bound, Leaf, Needed, Node, NodeId, Resolver};
 use super::run::Run;
-use super::{Error, Result};
+use super::{Error, Result, barrier};
 use crate::mediator::{self, Absent, Holds, ORIGIN};
 use crate::scheduler::{Job, table_source};
 use crate::sql::{self, Planned};
@@ -30,6 +30,7 @@ pub struct Resolved<'r> {
     nodes: Vec<Node>,
     /// The columns of deferred members, where a `*` needs them.
     glimpses: HashMap<String, LogicalPlan>,
+    veiled: Vec<NodeId>,
     sources: Vec<Contact>,
     pub permits: Permits,
 }
@@ -81,7 +82,7 @@ impl<'r> Resolved<'r> {
         for contact in sources.iter().sorted_by_key(|contact| &contact.needed.name) {
             permits.extend(contact.wrapper.admit().await);
         }
-        Ok(Self { run, nodes, glimpses, sources, permits })
+        Ok(Self { run, nodes, glimpses, veiled: resolver.veiled, sources, permits })
     }
 
     /// The query, ready to run, and the names of its columns. `None` if it turns out to need a deferred member.
@@ -204,9 +205,21 @@ impl<'r> Resolved<'r> {
                 _ => planned.as_table()?,
             });
         }
-        let tables = view.tables.iter().map(|(reference, _)| reference).zip(&plans).collect_vec();
         let hiding = (!with_origin.is_empty()).then(|| view.select.hiding(ORIGIN, &with_origin));
-        Ok(hiding.as_ref().unwrap_or(&view.select).plan(&tables, &opened.session)?)
+        let over = |plans: &[_]| {
+            let tables = view.tables.iter().map(|(reference, _)| reference).zip(plans).collect_vec();
+            hiding.as_ref().unwrap_or(&view.select).plan(&tables, &opened.session)
+        };
+        if view.select.text.view.is_none() && !self.veiled.is_empty() {
+            let shielded = view.tables.iter().zip(plans.clone());
+            let shielded = shielded
+                .map(|((_, node), plan)| if self.veiled.contains(node) { barrier::shield(plan) } else { Ok(plan) });
+            let shielded = over(&shielded.collect::<Result<Vec<_>, _>>()?)?;
+            if !barrier::is_harmless(&shielded.plan, &opened.session).unwrap_or(false) {
+                return Ok(shielded);
+            }
+        }
+        Ok(over(&plans)?)
     }
 
     /// The plan has one column more than there are names: [`ORIGIN`]. A part that has not been described is taken to

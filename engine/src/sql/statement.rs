@@ -94,11 +94,15 @@ pub(super) fn tokenize(text: &Text) -> Result<Vec<TokenWithSpan>> {
     Ok(select_all(tokens))
 }
 
-/// The syntax tree and the quoted identifiers, if the statement is a query.
-pub(super) fn untidied(text: &Text, tokens: Vec<TokenWithSpan>) -> Result<Option<(Query, Vec<String>)>> {
+/// The syntax tree and the quoted identifiers, if the statement is a query that the caller `keeps`.
+pub(super) fn untidied(
+    text: &Text,
+    tokens: Vec<TokenWithSpan>,
+    keeps: fn(&Query) -> bool,
+) -> Result<Option<(Query, Vec<String>)>> {
     read(text, tokens, &Parameters::new(), vec![], |reader| {
         let query = reader.at_query().then(|| reader.whole(|reader| Ok(reader.parser.parse_query()?))).transpose()?;
-        Ok(query.map(|query| (*query, reader.quoted.clone())))
+        Ok(query.filter(|query| keeps(query)).map(|query| (*query, reader.quoted.clone())))
     })
 }
 

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::common::ScalarValue;
-use datafusion::sql::sqlparser::ast::{Query, Value, ValueWithSpan, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, Expr, Query, Value, ValueWithSpan, Visit, VisitMut, Visitor, VisitorMut};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token};
 use itertools::Itertools;
 
@@ -19,12 +19,12 @@ pub struct Template {
     /// As it was written, since how it is tidied depends on the values. Statements other than queries are read anew.
     pub query: Option<Query>,
     quoted: Vec<String>,
-    stack: usize,
 }
 
-/// Before it is tidied, a tree may be half as deep as it has tokens, and to copy it takes stack for each level. A longer
-/// statement is read anew, which costs little next to planning it.
-const KEPT_TOKENS: usize = 4096;
+/// A tree takes far more room than its text, and until it is tidied, a chain of ORs or UNIONs is as deep as it is long.
+/// A larger or deeper statement is read anew, which costs little next to planning it.
+const KEPT_TOKENS: usize = 1 << 15;
+const KEPT_DEPTH: usize = 2 * MAX_DEPTH;
 
 impl Template {
     pub fn parse(text: Text) -> Result<Self> {
@@ -34,9 +34,10 @@ impl Template {
             _ => None,
         });
         let parameters = names.unique().sorted_by_key(|name| name.parse().unwrap_or(usize::MAX)).collect();
-        let stack = STACK + STACK / MAX_DEPTH / 4 * tokens.len().min(KEPT_TOKENS);
-        let (query, quoted) = if tokens.len() <= KEPT_TOKENS { untidied(&text, tokens)? } else { None }.unzip();
-        Ok(Self { text, parameters, query, quoted: quoted.unwrap_or_default(), stack })
+        let is_shallow = |query: &Query| Visit::visit(query, &mut Depth(0)).is_continue();
+        let (query, quoted) =
+            if tokens.len() <= KEPT_TOKENS { untidied(&text, tokens, is_shallow)? } else { None }.unzip();
+        Ok(Self { text, parameters, query, quoted: quoted.unwrap_or_default() })
     }
 
     pub fn bind(&self, parameters: &Parameters) -> Result<Statement> {
@@ -71,7 +72,7 @@ impl Template {
 
     /// Runs `work`, which may walk or copy the tree.
     pub fn with_stack<T>(&self, work: impl FnOnce() -> T) -> T {
-        stacker::maybe_grow(self.stack, self.stack, work)
+        stacker::maybe_grow(STACK, STACK, work)
     }
 
     fn filled(&self, query: &Query, fill: Fill) -> Result<Select> {
@@ -81,6 +82,42 @@ impl Template {
             let notes = tidy::tidy(&mut query, &text)?;
             Ok(Select { text, query, quoted: self.quoted.clone(), values: vec![], is_open: false, notes })
         })
+    }
+}
+
+/// Breaks beyond [`KEPT_DEPTH`]. Every SELECT counts, since any may be a link in a chain.
+struct Depth(usize);
+
+impl Depth {
+    fn descend(&mut self) -> ControlFlow<()> {
+        self.0 += 1;
+        if self.0 > KEPT_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+impl Visitor for Depth {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        let mut body = &*query.body;
+        while let ast::SetExpr::SetOperation { left, .. } = body {
+            self.descend()?;
+            body = left;
+        }
+        self.descend()
+    }
+
+    fn pre_visit_select(&mut self, _: &ast::Select) -> ControlFlow<()> {
+        self.descend()
+    }
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.descend()
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.0 -= 1;
+        ControlFlow::Continue(())
     }
 }
 

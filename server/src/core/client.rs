@@ -42,6 +42,11 @@ impl Client {
         Ok(current.0.clone())
     }
 
+    /// How many reloads its session has followed.
+    pub fn reloads(&self) -> u64 {
+        self.current.lock().1.reloads
+    }
+
     /// A client whose settings, tables and functions go their own way from here.
     pub fn fork(&self) -> Result<Self> {
         self.session()?;
@@ -67,7 +72,8 @@ impl Client {
     }
 
     pub fn prepare(&self, sql: &str) -> Result<Arc<Prepared>> {
-        self.server.prepare(sql).inspect_err(|error| self.log_refusal(sql, error))
+        let prepared = self.server.0.statements.get(sql, || Ok(Prepared::new(sql)?));
+        prepared.inspect_err(|error| self.log_refusal(sql, error))
     }
 
     pub fn run(&self, prepared: &Prepared, parameters: &Parameters) -> Result<Running> {
@@ -109,7 +115,7 @@ impl Client {
         let (server, sql) = (&self.server, prepared.sql());
         let start = || {
             if server.is_draining() {
-                return Err(Error::new(ErrorKind::Draining, "the server is shutting down"));
+                return Err(Error::draining());
             }
             let entered = if is_work { server.0.admission.enter() } else { Ok(Turn::FREE) };
             let turn = entered.inspect_err(|_| server.0.metrics.refused(self.door, "queue"))?;

@@ -43,6 +43,10 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl ToString) -> Self {
         Self { kind, message: message.to_string(), help: None, place: None }
     }
+
+    pub fn draining() -> Self {
+        Self::new(ErrorKind::Draining, "the server is shutting down")
+    }
 }
 
 impl From<EngineError> for Error {

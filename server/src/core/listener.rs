@@ -55,7 +55,7 @@ impl Listener {
     /// Runs `handle` for each connection in a task of its own, which a drain waits for. Ends when the drain begins.
     pub async fn serve<F: Future<Output = ()> + Send + 'static>(self, handle: impl Fn(Incoming) -> F) {
         let Self { server, door, socket, .. } = self;
-        while let Some(accepted) = server.0.draining.run_until_cancelled(socket.accept()).await {
+        while let Some(accepted) = server.unless_draining(socket.accept()).await {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {

@@ -8,6 +8,7 @@
 
 mod activity;
 mod admission;
+mod cache;
 mod client;
 mod conform;
 mod error;
@@ -24,7 +25,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -36,6 +37,7 @@ use tukwila_wrappers::Secret;
 use self::activity::Registry;
 pub use self::activity::{Activity, State, Status};
 use self::admission::Admission;
+pub use self::cache::Cache;
 pub use self::client::Client;
 pub use self::error::{Error, ErrorKind, Result, SetupError};
 pub use self::listener::{Incoming, Listener};
@@ -98,8 +100,7 @@ struct Shared {
     decoy: [u8; 32],
     /// Hashing passwords takes one core at most, however many are guessed.
     hashing: Semaphore,
-    /// Short statements, by their text.
-    statements: Mutex<HashMap<String, Arc<Prepared>>>,
+    statements: Cache<Prepared>,
     admission: Admission,
     registry: Registry,
     metrics: Metrics,
@@ -115,6 +116,7 @@ struct Loaded {
     session: Session,
     accounts: HashMap<String, Arc<Account>>,
     tls: Option<rustls::ServerConfig>,
+    reloads: u64,
 }
 
 impl Server {
@@ -127,7 +129,7 @@ impl Server {
             first_user,
             decoy: rand::random(),
             hashing: Semaphore::new(1),
-            statements: Mutex::default(),
+            statements: Cache::default(),
             admission: Admission::new(&config.limits),
             registry: Registry::default(),
             metrics: Metrics::new(),
@@ -147,7 +149,8 @@ impl Server {
     /// end as they began, unless their user has lost a right or has a new password.
     pub fn reload(&self) -> Result<(), SetupError> {
         let old = self.loaded();
-        let new = Arc::new(Loaded::new(old.session.reloaded()?, &self.0.config, self.0.first_user.as_ref())?);
+        let new = Loaded::new(old.session.reloaded()?, &self.0.config, self.0.first_user.as_ref())?;
+        let new = Arc::new(Loaded { reloads: old.reloads + 1, ..new });
         *self.0.loaded.write() = Arc::clone(&new);
         for activity in self.0.registry.running() {
             let (before, after) = (old.accounts.get(&activity.user), new.accounts.get(&activity.user));
@@ -164,7 +167,7 @@ impl Server {
         self.0.tasks.close();
         if timeout(self.limits().drain, self.0.tasks.wait()).await.is_err() {
             for activity in self.0.registry.running() {
-                activity.stop(ErrorKind::Draining, "the server is shutting down");
+                activity.stop(ErrorKind::Draining, &Error::draining().message);
             }
             timeout(FAREWELL, self.0.tasks.wait()).await.ok();
         }
@@ -174,6 +177,10 @@ impl Server {
     /// Resolves when a drain has begun.
     pub async fn draining(&self) {
         self.0.draining.cancelled().await
+    }
+
+    pub async fn unless_draining<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.0.draining.run_until_cancelled(work).await
     }
 
     pub fn is_draining(&self) -> bool {
@@ -210,25 +217,6 @@ impl Server {
         Err(Error::new(ErrorKind::Unauthenticated, "the user or the password is wrong"))
     }
 
-    /// Parses a statement, unless it is a short one that was parsed a moment ago.
-    fn prepare(&self, sql: &str) -> Result<Arc<Prepared>> {
-        // A syntax tree takes up to a hundred times the room of its text.
-        const LONGEST: usize = 1024;
-        const MOST: usize = 256;
-        if let Some(prepared) = self.0.statements.lock().get(sql) {
-            return Ok(Arc::clone(prepared));
-        }
-        let prepared = Arc::new(Prepared::new(sql)?);
-        if sql.len() <= LONGEST {
-            let mut statements = self.0.statements.lock();
-            if statements.len() >= MOST {
-                statements.clear();
-            }
-            statements.insert(sql.into(), Arc::clone(&prepared));
-        }
-        Ok(prepared)
-    }
-
     fn loaded(&self) -> Arc<Loaded> {
         Arc::clone(&self.0.loaded.read())
     }
@@ -241,7 +229,7 @@ impl Loaded {
         let accounts = accounts.map(|account| (account.name.clone(), account)).collect();
         // Here it is built once for all clients.
         session.names();
-        Ok(Self { session, accounts, tls: config.tls.as_ref().map(TlsFiles::load).transpose()? })
+        Ok(Self { session, accounts, tls: config.tls.as_ref().map(TlsFiles::load).transpose()?, reloads: 0 })
     }
 }
 

@@ -5,12 +5,13 @@
 
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use futures::future::poll_fn;
+use futures::task::AtomicWaker;
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
@@ -44,15 +45,31 @@ struct Work {
     query: Option<(Query, Turn)>,
     /// How it ended, until the door has been told.
     error: Option<Error>,
-    attention: Attention,
+    attention: Arc<Attention>,
     warden: Option<AbortHandle>,
     /// Whether it belongs in the log and among the recent queries, even if it goes well.
     is_notable: bool,
 }
 
-enum Attention {
-    Awaited(Waker),
-    LeftSince(Instant),
+/// Stands between a query and the task of its door, to see whether that comes when it is called.
+#[derive(Default)]
+struct Attention {
+    door: AtomicWaker,
+    /// Since when the next move has been the door's.
+    owed_since: Mutex<Option<Instant>>,
+}
+
+impl Attention {
+    fn owe(&self) {
+        *self.owed_since.lock() = Some(Instant::now());
+    }
+}
+
+impl Wake for Attention {
+    fn wake(self: Arc<Self>) {
+        self.owed_since.lock().get_or_insert_with(Instant::now);
+        self.door.wake();
+    }
 }
 
 impl Running {
@@ -63,7 +80,7 @@ impl Running {
             activity: Arc::clone(&activity),
             query: Some((query, turn)),
             error: None,
-            attention: Attention::LeftSince(Instant::now()),
+            attention: Attention { owed_since: Some(Instant::now()).into(), ..Attention::default() }.into(),
             warden: None,
             is_notable,
         }));
@@ -90,6 +107,16 @@ impl Running {
     /// Not empty if the result is partial or stale, or comes from a fallback.
     pub fn labels(&self) -> Vec<String> {
         self.activity.monitor.labels()
+    }
+
+    /// All that its client should be told along with the rows.
+    pub fn remarks(&self) -> Vec<String> {
+        [self.warnings(), self.labels()].concat()
+    }
+
+    /// Says that the client has taken more of the last batch, and so has not stalled.
+    pub fn attend(&self) {
+        self.work.lock().attention.owe();
     }
 
     /// Makes all further batches have a schema that the client was told of. It fails sooner than alter a value.
@@ -142,16 +169,14 @@ impl Work {
         step: impl FnOnce(&mut Query, &mut Context) -> Poll<tukwila_engine::session::Result<T>>,
     ) -> Poll<Result<Option<T>>> {
         let Some((query, turn)) = &mut self.query else { return Poll::Ready(self.error.take().map_or(Ok(None), Err)) };
-        let mut stepped = Poll::Pending;
-        if turn.poll(context).is_ready() {
-            self.activity.advance(0);
-            stepped = step(query, context);
-        }
-        let Poll::Ready(stepped) = stepped else {
-            self.attention = Attention::Awaited(context.waker().clone());
-            return Poll::Pending;
-        };
-        self.attention = Attention::LeftSince(Instant::now());
+        self.attention.door.register(context.waker());
+        *self.attention.owed_since.lock() = None;
+        let waker = Waker::from(Arc::clone(&self.attention));
+        let context = &mut Context::from_waker(&waker);
+        ready!(turn.poll(context));
+        self.activity.advance(0);
+        let stepped = ready!(step(query, context));
+        self.attention.owe();
         let stepped = stepped.map(Some).map_err(|error| self.activity.explain(error));
         Poll::Ready(stepped.inspect_err(|error| self.end(Some(error))))
     }
@@ -182,7 +207,8 @@ impl Work {
     }
 
     fn inspect(&mut self) {
-        if let Attention::LeftSince(since) = self.attention {
+        let owed_since = *self.attention.owed_since.lock();
+        if let Some(since) = owed_since {
             let stall = self.server.limits().stall;
             if since.elapsed() >= stall {
                 self.activity.stop(ErrorKind::TimedOut, &format!("the client has taken no rows for {stall:?}"));
@@ -194,9 +220,7 @@ impl Work {
             let error = self.activity.explain(fault.into());
             self.end(Some(&error));
             self.error = Some(error);
-            if let Attention::Awaited(waker) = &self.attention {
-                waker.wake_by_ref();
-            }
+            self.attention.door.wake();
         }
     }
 }

@@ -1,4 +1,5 @@
 //! `tukwila serve`, through real clients.
 
+mod pg;
 mod setup;
 mod web;

@@ -9,7 +9,7 @@ mod driver;
 mod history;
 mod lease;
 mod mysql;
-mod parse;
+pub mod parse;
 mod pool;
 mod postgres;
 mod retype;

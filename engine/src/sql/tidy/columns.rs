@@ -12,6 +12,16 @@ use crate::sql::syntax::{column_name, folded, number, take_expr};
 pub fn name(items: &mut [SelectItem], aliases: &mut HashMap<String, String>) {
     let has_all =
         items.iter().any(|item| matches!(item, SelectItem::Wildcard(options) if options.opt_exclude.is_none()));
+    let whole = items.iter().filter_map(|item| match item {
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(table), options) => {
+            table.0.last()?.as_ident().filter(|_| options.opt_exclude.is_none()).map(folded)
+        }
+        _ => None,
+    });
+    let whole: HashSet<_> = whole.collect();
+    let is_in_wildcard = |column: &Expr| {
+        has_all || matches!(column, Expr::CompoundIdentifier(parts) if whole.contains(&folded(&parts[0])))
+    };
     let mut seen = HashSet::new();
     for item in items {
         let (expr, written, is_column) = match item {
@@ -25,7 +35,7 @@ pub fn name(items: &mut [SelectItem], aliases: &mut HashMap<String, String>) {
             _ => continue,
         };
         let mut name = folded(&written);
-        if !seen.insert(name.clone()) || is_column && has_all {
+        if !seen.insert(name.clone()) || is_column && is_in_wildcard(expr) {
             name = format!("{name}:{}", seen.len());
             seen.insert(name.clone());
         } else if is_column {

@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::*;
 use datafusion::sql::sqlparser::parser::Parser;
 use itertools::Itertools;
+use tukwila_wrappers::parse;
 
 use super::Reworded;
 use crate::sql::dialect::Tukwila;
@@ -15,6 +16,21 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
     *expr = match expr {
         // DataFusion would take the pattern for a regular expression.
         Expr::SimilarTo { .. } => return Err("SIMILAR TO (use LIKE or ~)"),
+        // An array written as text, as drivers send a list of strings, takes its type from the other side.
+        Expr::AnyOp { left, compare_op: op @ BinaryOperator::Eq, right, .. }
+        | Expr::AllOp { left, compare_op: op @ BinaryOperator::NotEq, right }
+            if string(right).is_some() =>
+        {
+            let items = string(right).and_then(|array| parse::array(array.trim().as_bytes()));
+            let item = |item: Option<Vec<u8>>| {
+                item.map_or(Expr::value(Value::Null), |item| text(String::from_utf8_lossy(&item)))
+            };
+            let (list, negated) = (items.ok_or("an array that is not written as {a,b}")?, *op == BinaryOperator::NotEq);
+            match list.into_iter().map(item).collect_vec() {
+                list if list.is_empty() => Expr::value(Value::Boolean(negated)),
+                list => Expr::InList { expr: take_expr(left).into(), list, negated },
+            }
+        }
         Expr::AtTimeZone { timestamp, time_zone } => call("timezone", [take_expr(time_zone), take_expr(timestamp)]),
         // As a decimal it would have a negative scale, which little else understands.
         Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) if digits.contains(['e', 'E']) => {
