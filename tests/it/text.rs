@@ -43,3 +43,29 @@ fn quoted_line_breaks_end_no_row() {
     project.write("t.csv", "a,b\n".to_owned() + &"1,\"x\n2,y\"\n".repeat(3_000_000));
     assert_eq!(project.query("select count(*) from 't.csv'").rows(), ["3000000"]);
 }
+
+#[test]
+fn amounts_are_text_with_a_warning_until_they_are_declared() {
+    let project = Project::with_catalog("[tables.t]\nurl = 't.csv'\ncolumns.price = 'decimal(9,2)'");
+    project.write("t.csv", "item,price\na,\"$1,200.50\"\nb,($0.75)\nc,3.25-\nd,-€1\ne,2\n");
+    assert_eq!(project.query("select sum(price) from t").rows(), ["1197.50"]);
+    assert!(project.query("select max(price) from 't.csv'").stderr.contains("`price` is text because of `$1,200.50`"));
+    assert_eq!(project.query("select item from 't.csv'").stderr, "");
+}
+
+#[test]
+fn what_a_spreadsheet_adds_is_pointed_out() {
+    let project = Project::new();
+    project.write("error.csv", "item,n\na,1\nb,#DIV/0!\n").write("total.csv", "item,n\na,1\nb,2\nTotal:,3\n");
+    assert!(project.query("from 'error.csv'").stderr.contains("`#DIV/0!`; for numbers, list that in `nulls`"));
+    assert!(project.query("select sum(n) from 'total.csv'").stderr.contains("looks like a total"));
+}
+
+#[test]
+fn untidy_spaces_line_ends_and_words_are_read_or_named() {
+    let project = Project::new();
+    project.write("t.csv", "id, name\n1, Ana\n2,\"Bo, Jr.\"\n").write("t.json", "[{\"v\": NaN, \"w\": 1}]");
+    project.write("q.sql", "-- the first\rselect name from 't.csv' -- not all\rwhere id = 1;\r");
+    assert_eq!(project.run(&["--format", "csv", "-f", "q.sql"]).rows(), ["Ana"]);
+    assert!(project.query("from 't.json'").error().contains("at `NaN`"));
+}

@@ -47,7 +47,7 @@ fn first_piece(text: &str, first: char) -> (Piece, Option<usize>) {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     match first {
         ';' => (Piece::Semicolon, Some(1)),
-        '-' if text.starts_with("--") => (Piece::Blank, text.find('\n')),
+        '-' if text.starts_with("--") => (Piece::Blank, text.find(['\n', '\r'])),
         '/' if text.starts_with("/*") => comment(text).map_or((Piece::Code, None), |end| (Piece::Blank, Some(end))),
         // A doubled quote reads as two quotations in a row, which is just as good here.
         '\'' | '"' => (Piece::Code, text[1..].find(first).map(|end| end + 2)),

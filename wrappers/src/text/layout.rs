@@ -44,6 +44,8 @@ pub struct Column {
 
     /// Its values can be read in two ways, so it is not read at all.
     pub doubt: Option<Error>,
+    /// What a query that reads it is warned of.
+    pub caution: Option<String>,
     /// This query has found a value that widens it.
     outgrown: AtomicBool,
 }
@@ -85,7 +87,7 @@ impl Sample {
 
 impl Column {
     pub fn new(name: String, shape: Shape) -> Self {
-        Self { name, shape, doubt: None, outgrown: false.into() }
+        Self { name, shape, doubt: None, caution: None, outgrown: false.into() }
     }
 }
 

@@ -71,6 +71,8 @@ impl Numerals {
 
     /// The number as Rust writes it.
     fn plain(self, text: &str) -> Option<String> {
+        let amount = self.declared.then(|| amount(text)).flatten();
+        let text = amount.as_deref().unwrap_or(text);
         let unsigned = text.strip_prefix(['-', '−', '+']).unwrap_or(text);
         let (mantissa, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
         let (whole, fraction) = mantissa.split_once(char::from(self.mark)).unwrap_or((mantissa, ""));
@@ -96,6 +98,15 @@ impl Numerals {
         plain.extend((!fraction.is_empty()).then_some('.'));
         Some(plain + fraction + exponent)
     }
+}
+
+/// An amount as accounts write it, with a currency's sign or with brackets or a final minus, as a number.
+pub fn amount(text: &str) -> Option<String> {
+    let bracketed = text.strip_prefix('(').and_then(|text| text.strip_suffix(')'));
+    let negative = bracketed.or(text.strip_suffix('-')).or(text.strip_prefix('-'));
+    let digits = negative.unwrap_or(text).trim_matches(['$', '€', '£', '¥', '₹', ' ', '\u{a0}']);
+    let number = format!("{}{digits}", if negative.is_some() { "-" } else { "" });
+    (number != text && digits.contains(|char: char| char.is_ascii_digit())).then_some(number)
 }
 
 /// The usual number: a few digits, with at most a minus sign and a decimal mark.

@@ -85,7 +85,8 @@ impl Shard {
         let selection = Selection::new(scan, context.session.as_ref())?;
         let needed = || layout.columns.iter().enumerate().filter(|(position, _)| selection.needs(*position));
         needed().find_map(|(_, column)| column.doubt.clone()).map_or(Ok(()), Err)?;
-        layout.warning.iter().for_each(|warning| context.part.warn(warning.clone()));
+        let cautions = needed().filter_map(|(_, column)| column.caution.as_ref());
+        layout.warning.iter().chain(cautions).for_each(|warning| context.part.warn(warning.clone()));
         Ok(Self {
             left_out: (needed().count() == layout.columns.len()).then(Mutex::default),
             layout: Arc::clone(layout),

@@ -9,8 +9,12 @@ use super::{Csv, Dialect, header};
 use crate::text::infer::{Conventions, settle};
 use crate::text::layout::{Column, Sample, Syntax};
 use crate::text::notation::{Cell, Notation, Style};
+use crate::text::number::amount;
 use crate::text::shape::Shape;
 use crate::text::{Flaw, Late, MAX_COLUMNS, Options, Quoted, statistics};
+
+/// What a spreadsheet's last row is called when it sums up the others.
+const TOTALS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 /// `None` if there is no row in `text` yet.
 pub fn describe(text: &str, whole: bool, options: &Options, late: &Late) -> Result<Option<Sample>, Flaw> {
@@ -92,6 +96,11 @@ pub fn describe(text: &str, whole: bool, options: &Options, late: &Late) -> Resu
         sample.warning =
             Some("the first row looks like data, so the columns are column1 and on; set `header` to be sure".into());
     }
+    let last = samples.first().and_then(|cells| *cells.get(rows.len().checked_sub(1)?)?).filter(|_| whole);
+    if let Some(label) = last.filter(|label| TOTALS.contains(&label.trim_matches([' ', ':']).to_lowercase().as_str())) {
+        sample.warning =
+            Some(format!("the last row, {}, looks like a total, and is read like any other", Quoted(label)));
+    }
     for (field, (name, cells, mut ways)) in itertools::multizip((names, &samples, readings)).enumerate() {
         let doubt = doubt(&ways, cells).map(|(row, cause)| {
             Flaw::new(rows.get(row).map_or(0, |first| grid.offset(*first as usize + field)), cause)
@@ -102,7 +111,10 @@ pub fn describe(text: &str, whole: bool, options: &Options, late: &Late) -> Resu
             &cells[..rows.len()],
             shape.scalar().and_then(|way| way.convert(&cells[..rows.len()]).ok()),
         );
-        sample.columns.push((Column::new(name, shape), profile, doubt));
+        let is_guessed_text = options.declared(&name).is_none() && shape.scalar().is_some_and(Notation::is_text);
+        let mut column = Column::new(name, shape);
+        column.caution = is_guessed_text.then(|| near_numbers(&column.name, cells, &conventions)).flatten();
+        sample.columns.push((column, profile, doubt));
     }
     Ok(Some(sample))
 }
@@ -125,6 +137,19 @@ fn is_data(grid: &Grid, first: &[Cow<str>], rows: &[u32], options: &Options, con
         .all_equal_value()
         == Ok(true);
     !are_years && (0..first.len()).any(typed) && (0..first.len()).all(|field| fits(&first[field]) || !typed(field))
+}
+
+/// A warning for a column that is text only because of how some of its numbers are written, or of errors among them.
+fn near_numbers(name: &str, cells: &[Cell], conventions: &Conventions) -> Option<String> {
+    let is_error = |text: &str| text.starts_with('#') && text.ends_with(['!', '?']);
+    let odd = *cells.iter().flatten().find(|text| is_error(text) || amount(text.trim()).is_some())?;
+    let number = |text: &&str| amount(text.trim()).unwrap_or_else(|| (*text).to_owned());
+    let numbers = cells.iter().flatten().filter(|text| !is_error(text)).map(number).collect_vec();
+    let numbers = numbers.iter().map(|number| Some(number.as_str())).collect_vec();
+    (conventions.tells(&numbers) && !conventions.numbers(&numbers, None).is_empty()).then(|| {
+        let remedy = if is_error(odd) { "list that in `nulls`" } else { "declare it in `columns`" };
+        format!("column {} is text because of {}; for numbers, {remedy}", Quoted(name), Quoted(odd))
+    })
 }
 
 /// The first value that two readings disagree on, and the option that would settle it.

@@ -40,7 +40,8 @@ impl Dialect {
         let grid = Grid::new(text, self, false);
         let later_fields =
             grid.records(0).flat_map(|record| (1..record.width).map(move |field| record.first as usize + field));
-        let mut filled = later_fields.map(|field| grid.raw(field)).filter(|raw| !raw.is_empty());
+        let is_bare = |raw: &&str| raw.bytes().next().is_some_and(|first| Some(first) != self.quote);
+        let mut filled = later_fields.map(|field| grid.raw(field)).filter(is_bare);
         self.delimiter != b' '
             && filled.next().is_some_and(|raw| raw.starts_with(' '))
             && filled.all(|raw| raw.starts_with(' '))

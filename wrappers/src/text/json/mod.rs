@@ -157,7 +157,11 @@ impl<'a> Cursor<'a> {
         let rest = self.rest();
         let length = read(rest).map_err(|error| {
             let line: usize = rest.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
-            Flaw::new(self.offset + if error.is_eof() { 0 } else { line }, cause(&error))
+            let there = rest.get((line + error.column()).saturating_sub(1)..).filter(|_| error.is_syntax());
+            let word =
+                there.and_then(|there| there.split([',', ' ', '\r', '\n']).next()).filter(|word| !word.is_empty());
+            let found = word.map(|word| format!(", at {}", super::Quoted(word))).unwrap_or_default();
+            Flaw::new(self.offset + if error.is_eof() { 0 } else { line }, cause(&error) + &found)
         })?;
         self.offset += length;
         Ok(Some(&rest[..length]))
