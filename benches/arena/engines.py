@@ -60,7 +60,11 @@ def catalog(job: dict) -> str:
         place = {"url": urls if len(urls) > 1 else urls[0]} | (
             {"mirrors": table["mirrors"]} if table["mirrors"] else {}
         )
-        if table["kind"] == "postgres":
+        if table["kind"] == "s3":
+            endpoint, key = urls[0].split("/", 3)[2:]
+            place = {"url": f"s3://{key}", "s3.endpoint": f"http://{endpoint}"}
+            place |= {"s3.access_key_id": "arena", "s3.secret_access_key": "arena"}
+        if table["kind"] in ("postgres", "mysql", "sqlite"):
             sections[f"sources.{table['site']}"] = place
             place = {"source": table["site"], "table": table["relation"]}
         sections[f"tables.{name}"] = place

@@ -7,7 +7,7 @@ from typing import Literal
 
 HOME = Path(os.environ.get("ARENA_HOME", "/var/tmp/tukwila-arena"))
 
-Kind = Literal["file", "http", "postgres", "api"]
+Kind = Literal["file", "http", "s3", "postgres", "mysql", "sqlite", "api"]
 Format = Literal["parquet", "csv"]
 
 

@@ -30,7 +30,8 @@ def duckdb_session(job: dict) -> Callable[[], Batches]:
     if any(table["kind"] != "file" for table in job["tables"].values()):
         from duckdb_extensions import import_extension
 
-        for extension in "httpfs", "postgres_scanner":
+        kinds = {table["kind"] for table in job["tables"].values()}
+        for extension in "httpfs", "postgres_scanner", *(f"{kind}_scanner" for kind in kinds & {"mysql", "sqlite"}):
             import_extension(extension, con=db)
             db.load_extension(extension)
     if job["memory_mb"]:
@@ -41,9 +42,17 @@ def duckdb_session(job: dict) -> Callable[[], Batches]:
     def run() -> Batches:
         definitions = []
         for name, table in job["tables"].items():
-            if table["kind"] == "postgres":
-                db.execute(f"attach if not exists '{table['urls'][0]}' as {table['site']} (type postgres, read_only)")
+            if table["kind"] in ("postgres", "mysql", "sqlite"):
+                url = table["urls"][0].removeprefix("sqlite://")
+                db.execute(f"attach if not exists '{url}' as {table['site']} (type {table['kind']}, read_only)")
                 source = f"from {table['site']}.{table['relation']}"
+            elif table["kind"] == "s3":
+                endpoint, key = table["urls"][0].split("/", 3)[2:]
+                db.execute(
+                    "create or replace secret (type s3, key_id 'arena', secret 'arena', "
+                    f"endpoint '{endpoint}', url_style 'path', use_ssl false)"
+                )
+                source = f"from read_{table['format']}('s3://{key}')"
             elif table["kind"] == "api":
                 pages = [f"{table['urls'][0]}?page={n + 1}" for n in range(table["pages"])]
                 db.execute("set force_download = true")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from . import answers, api, datasets, engines, servers
+from . import answers, api, databases, datasets, engines, servers
 from .link import Proxy
 from .model import HOME, Case, Table
 
@@ -26,7 +26,7 @@ class Stage:
     def __init__(self, postgres_port: int, http_port: int) -> None:
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, daemon=True).start()
-        self.ports = {"postgres": postgres_port, "http": http_port, "api": self._await(api.start())}
+        self.ports = {"postgres": postgres_port, "http": http_port, "s3": http_port, "api": self._await(api.start())}
 
     def run(self, case: Case, want: list, engine: Callable[[dict], dict]) -> Outcome:
         with self.job(case) as (job, proxies):
@@ -45,6 +45,8 @@ class Stage:
 
     @contextmanager
     def job(self, case: Case) -> Iterator[tuple[dict, list[Proxy]]]:
+        if any(table.kind == "mysql" for table in case.tables.values()):
+            self.ports["mysql"] = databases.mariadb()
         proxies = {site: Proxy(case.links[site], self.ports[t.kind]) for t in case.tables.values() for site in t.sites}
         for proxy in proxies.values():
             self._await(proxy.start())
@@ -67,11 +69,13 @@ class Stage:
 
     def _place(self, table: Table, proxies: dict[str, Proxy]) -> dict:
         copies = [self._urls(table, site, proxies[site].port) for site in table.sites]
+        if table.kind == "sqlite":
+            copies = [[f"sqlite://{databases.sqlite(table)}"]]
         served = api.rows(table.dataset, table.name) if table.kind == "api" else []
         return {
             "kind": table.kind,
             "format": table.format,
-            "site": table.sites[0] if table.sites else "",
+            "site": table.sites[0] if table.sites else table.kind,
             "relation": servers.relation(table),
             "urls": copies[0] if copies else [str(datasets.file(table.dataset, table.name, table.format))],
             "mirrors": [urls[0] for urls in copies[1:]],
@@ -84,6 +88,9 @@ class Stage:
         if table.kind == "postgres":
             servers.load(self.ports["postgres"], table, site)
             return [f"postgres://arena@127.0.0.1:{port}/{servers.database(table, site)}?sslmode=disable"]
+        if table.kind == "mysql":
+            databases.load_mariadb(table)
+            return [f"mysql://root@127.0.0.1:{port}/{table.dataset}"]
         if table.kind == "api":
             api.index(table.dataset, table.name, table.key)
             paths = [f"{table.name}/{table.key}"]

@@ -171,6 +171,35 @@ def memory() -> Suite:
     return Suite(limited, LOCAL_PEERS, goal=1.5, floor=1)
 
 
+def sources() -> Suite:
+    """MariaDB, SQLite and S3: every column of a table, and joins that bring it few keys and many."""
+    columns = (
+        "orderkey partkey suppkey linenumber quantity extendedprice discount tax returnflag linestatus shipdate "
+        "commitdate receiptdate shipinstruct shipmode comment"
+    )
+    join = "select count(*), max(l_comment), sum(l_partkey) from lineitem join orders on l_orderkey = o_orderkey"
+    queries = {
+        # No engine sends `random()` to a source, so every row has to come.
+        "scan": f"select {', '.join(f'max(l_{c})' for c in columns.split())} from lineitem where random() < 2",
+        "few": f"{join} where o_custkey = 100",
+        "many": f"{join} where o_custkey <= 100",
+    }
+    links = {"shop": Link(1, 10_000), "lake": Link(50, 1000)}
+    tables = [
+        Table("mysql", SMALL, "lineitem", ("shop",)),
+        Table("sqlite", SMALL, "lineitem"),
+        Table("s3", SMALL, "lineitem", ("lake",)),
+    ]
+    orders = {"orders": Table("file", SMALL, "orders")}
+    every = [
+        replace(case, name=f"{table.kind}-{case.name}")
+        for table in tables
+        for case in cases(queries, orders | {"lineitem": table}, links)
+    ]
+    return Suite(every, ("duckdb", "duckdb-16t"), goal=2, floor=1)
+
+
 SUITES: dict[str, Callable[[], Suite]] = {
-    suite.__name__: suite for suite in (databases, nearby, mixed, lake, weather, skew, tpch, csv, tpcds, memory)
+    suite.__name__: suite
+    for suite in (databases, nearby, mixed, lake, weather, skew, tpch, csv, tpcds, memory, sources)
 }
