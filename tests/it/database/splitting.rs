@@ -32,6 +32,20 @@ fn many_keys_go_in_batches_that_share_no_row() {
 }
 
 #[test]
+fn a_statement_of_megabytes_leaves_its_connection_as_it_was() {
+    let database = Database::with(
+        "create table t as select repeat(md5(n::text), 8) as s from generate_series(1, 90000) n; analyze;
+         create view workers as select 1 as n, current_setting('max_parallel_workers_per_gather')::int as most",
+    );
+    let project = project(&database.url(), "concurrency = 1\nlatency = '50ms'");
+    project.table("keys.parquet", "select repeat(md5(value::text), 8) as s from generate_series(1, 17000)");
+    let outcome = project.query(
+        "select most from db.workers where n < (select count(*) - 16998 from db.t join 'keys.parquet' using (s))",
+    );
+    assert_eq!((outcome.rows(), asking(&outcome, "<17000 keys>").len()), (vec!["2"], 1), "{:?}", outcome.requests());
+}
+
+#[test]
 fn keys_of_two_columns_go_as_tuples() {
     let table = "create table r (n integer); insert into r with recursive c (n) as
            (select 0 union all select n + 1 from c where n < 299) select n from c;

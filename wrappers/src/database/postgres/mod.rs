@@ -52,6 +52,9 @@ const SERVER: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
 /// A writer may be waiting for a lock that the anchor holds, and a spare would queue behind that writer for good.
 const SPARE_SETTING: &str = "SET LOCAL lock_timeout = '1s'";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
+/// Each parallel worker would copy and hash all the keys of a statement this long, which costs more than it saves.
+const LONG_STATEMENT: usize = 4 << 20;
+const ALONE: &str = "SET LOCAL max_parallel_workers_per_gather = 0; ";
 
 pub fn driver(url: &Url, session: &[(String, String)]) -> Result<Box<dyn Driver>, String> {
     let settings = session.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(SETTINGS);
@@ -237,7 +240,12 @@ impl Connection for Session {
         let mut has_savepoint = std::mem::replace(&mut self.standing, Standing::Outside) == Standing::InSnapshot;
         let preamble = std::mem::take(&mut self.preamble);
         let tag = self.process().filter(|_| self.driver.is_pooled.load(Relaxed)).map(tag).unwrap_or_default();
-        self.wire.query(&format!("{tag}{preamble}COPY ({sql}) TO STDOUT"))?;
+        let (before, after) = if sql.len() > LONG_STATEMENT {
+            (ALONE, format!("; ROLLBACK TO {SAVEPOINT}"))
+        } else {
+            ("", String::new())
+        };
+        self.wire.query(&format!("{tag}{preamble}{before}COPY ({sql}) TO STDOUT{after}"))?;
         self.wire.send().await?;
         let mut failure = None;
         loop {
