@@ -192,3 +192,18 @@ fn session_settings_apply() {
     let outcome = project(&maria.url(), "session = { max_statement_time = '0.5' }").query("select n from db.slow");
     assert!(outcome.error().contains("max_statement_time"));
 }
+
+#[test]
+fn a_spare_does_not_queue_for_good_behind_a_writer_that_waits_for_the_anchor() {
+    let database =
+        Database::with("create table t as select 7 as n; create view slow as select 1 as n from pg_sleep(4)");
+    let other = Database::with("create view pause as select 0 as n from pg_sleep(2)");
+    let project = project(&database.url(), &format!("[sources.other]\nurl = '{}'", other.url()));
+    let running = project
+        .start(&[], "select n from db.slow union all select n from db.t where n > (select max(n) from other.pause)");
+    wait_until("it has begun", || database.running("COPY") > 0);
+    thread::scope(|scope| {
+        scope.spawn(|| database.execute("begin; lock table t; commit"));
+        assert_eq!(running.finish().sorted_rows(), ["1", "7"]);
+    });
+}
