@@ -31,6 +31,7 @@ def sqlite(table: Table) -> Path:
         scratch = path.with_suffix(".partial")
         scratch.unlink(missing_ok=True)
         create, *indexes = definition(table, "text")
+        duckdb.execute("set enable_progress_bar = false")
         rows = duckdb.sql(f"select columns(*)::text from '{path.with_suffix('.parquet')}'")
         with closing(sqlite3.connect(scratch)) as db, db:
             db.execute(create)
