@@ -45,6 +45,8 @@ pub enum Command {
     Rules(crate::rules::Command),
     /// Serve the catalog over PostgreSQL's protocol, Arrow Flight SQL and HTTP
     Serve(Box<crate::serve::Serve>),
+    /// Do the work of other processes' large queries
+    Worker(crate::worker::Worker),
     /// Edit the users of a server
     Users(crate::users::Users),
     /// Print a completion script for a shell
@@ -86,14 +88,17 @@ pub struct SessionOptions {
     /// Spill to disk beyond this much memory, such as 256MiB
     #[arg(long, value_name = "SIZE")]
     pub memory_limit: Option<ByteSize>,
+    #[command(flatten)]
+    pub workers: crate::worker::Workers,
 }
 
 impl SessionOptions {
-    pub fn open(&self) -> tukwila::Result<Session> {
+    pub fn open(&self) -> crate::failure::Result<Session> {
         let limit = self.memory_limit.map(|limit| limit.as_u64() as usize);
         let session = Session::open(catalog(self.catalog.as_deref()), limit)?;
         self.rules.iter().try_for_each(|path| session.load_rules(path))?;
         self.settings.iter().try_for_each(|(key, value)| session.set(key, value))?;
+        self.workers.join(&session)?;
         Ok(session)
     }
 }

@@ -25,6 +25,11 @@ pub use tukwila_engine::session::{
 };
 pub use tukwila_wrappers::catalog::{Catalog, CatalogError};
 
+/// Workers, for [`Session::use_workers`], and being one.
+pub mod cluster {
+    pub use tukwila_cluster::{Access, Cluster, Error, serve};
+}
+
 /// Following a query: its trace, and a reading of each of its parts.
 pub mod monitor {
     pub use tukwila_monitor::{Entry, Kind, Monitor, Reading, Record, Rule, State};

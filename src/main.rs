@@ -10,6 +10,7 @@ mod serve;
 mod shell;
 mod terminal;
 mod users;
+mod worker;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         Some(Command::Demo) => block_on(unless(SignalKind::interrupt(), demo::run())),
         Some(Command::Rules(command)) => command.run(arguments.options.session.catalog),
         Some(Command::Serve(serve)) => block_on(serve.run()),
+        Some(Command::Worker(worker)) => block_on(worker.run()),
         Some(Command::Users(users)) => users.run(),
         Some(Command::Completions { shell }) => emit(|out| {
             clap_complete::generate(shell, &mut Arguments::command(), "tukwila", out);

@@ -41,6 +41,9 @@ pub struct Serve {
     users: Option<PathBuf>,
     #[command(flatten)]
     tls: Tls,
+    /// Listen beyond loopback without TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_plaintext: bool,
     /// Open connections, of all doors together
     #[arg(long, value_name = "N", default_value_t = 500, value_parser = count(1))]
     max_connections: usize,
@@ -72,9 +75,6 @@ pub struct Tls {
     /// Its private key in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Listen beyond loopback without TLS
-    #[arg(long, conflicts_with = "tls_cert")]
-    pub allow_plaintext: bool,
 }
 
 impl Serve {
@@ -96,7 +96,7 @@ impl Serve {
             stall: self.stall_timeout,
             drain: self.drain_timeout,
         };
-        let (password, allow_plaintext) = (given.or(made_up.clone()), self.tls.allow_plaintext);
+        let (password, allow_plaintext) = (given.or(made_up.clone()), self.allow_plaintext);
         let config = Config { password, users, tls: self.tls.files(), allow_plaintext, limits };
         let server = Server::new(self.session.open()?, config)?;
 

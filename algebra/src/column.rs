@@ -14,6 +14,11 @@ use datafusion::logical_expr::Expr;
 pub struct Col(FieldRef);
 
 impl Col {
+    /// A column that another process has named.
+    pub fn of_field(field: FieldRef) -> Self {
+        Self(field)
+    }
+
     pub fn name(&self) -> &str {
         self.0.name()
     }
@@ -71,6 +76,11 @@ pub fn schema_of(columns: &[Col]) -> SchemaRef {
 pub struct Namer(usize);
 
 impl Namer {
+    /// For columns that are added to a finished plan: no query has so many that it comes to these names.
+    pub fn beyond_plans() -> Self {
+        Self(usize::MAX / 2)
+    }
+
     pub fn column(&mut self, label: &str, data_type: DataType) -> Col {
         self.0 += 1;
         Col(Arc::new(Field::new(format!("{label}#{}", self.0), data_type, true)))

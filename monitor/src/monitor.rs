@@ -11,7 +11,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep_until};
 
 use crate::board::{Board, QUERY};
-use crate::{Collector, Fault, Member, Order, Part, Policy, Reading, Record, Rule, Rulebook, redact};
+use crate::trace::Stream;
+use crate::{Collector, Entry, Fault, Member, Order, Part, Policy, Reading, Record, Rule, Rulebook, redact};
 
 /// One query's monitor. Cheap to clone.
 #[derive(Clone)]
@@ -96,6 +97,12 @@ impl Monitor {
     /// Traces one call of the optimizer. `reason` is empty for the first.
     pub fn planned(&self, reason: &str, text: String, took: Duration) {
         self.with(|board| board.planned(reason, redact(&text).into(), took));
+    }
+
+    /// Traces what has happened on a worker, where the rules have dealt with it.
+    pub fn relay(&self, entry: Entry) {
+        let stream = if matches!(entry, Entry::Request { .. }) { Stream::Requests } else { Stream::Events };
+        self.with(|board| board.trace.add(board.now, stream, || entry));
     }
 
     /// What rules have asked of the scheduler, oldest first. Events are handled as they are raised, so the orders that

@@ -3,6 +3,7 @@
 use std::fmt::{self, Debug, Formatter};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tukwila_rules::{PartId, Trigger};
 
@@ -72,6 +73,13 @@ impl Part {
         }
     }
 
+    /// Bytes that a worker has received from this source.
+    pub fn add_bytes(&self, bytes: u64) {
+        let now = self.monitor.now();
+        self.gauge().add_bytes(bytes, now);
+        self.gauge().hear_more(now);
+    }
+
     pub fn rows(&self) -> usize {
         self.gauge().rows.count() as usize
     }
@@ -94,6 +102,11 @@ impl Part {
     /// Raises `error`. A rule may answer by giving the part up, so ask [`Part::given_up_by`] afterwards.
     pub fn fail(&self, cause: &str) {
         self.monitor.with(|board| board.fail(self.id(), cause));
+    }
+
+    /// Raises `timeout`, for a part whose silence is measured by other means.
+    pub fn time_out(&self, silence: Duration) {
+        self.monitor.with(|board| board.raise(Trigger::Timeout(silence), self.id()));
     }
 
     /// It is no longer needed: ends it and its children with no event, and drops the rules that they own.

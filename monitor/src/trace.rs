@@ -49,15 +49,13 @@ pub enum Entry {
         refused: Vec<String>,
     },
     /// A rule was triggered and did not fire.
-    Skipped {
-        rule: String,
-        on: String,
-        values: Vec<String>,
-        reason: String,
-    },
+    Skipped { rule: String, on: String, values: Vec<String>, reason: String },
     Request {
         source: String,
         text: String,
+        /// The worker that sent it, if one did.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        worker: Option<String>,
     },
 }
 
@@ -90,7 +88,8 @@ impl Display for Entry {
             Self::Skipped { rule, on, values, reason } => {
                 write!(f, "{} did not fire on {on}{}: {reason}", quoted(rule), with(values))
             }
-            Self::Request { source, text } => write!(f, "asked {source}: {text}"),
+            Self::Request { source, text, worker: None } => write!(f, "asked {source}: {text}"),
+            Self::Request { source, text, worker: Some(worker) } => write!(f, "{worker} asked {source}: {text}"),
         }
     }
 }

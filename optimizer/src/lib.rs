@@ -29,11 +29,12 @@ mod rules;
 mod split;
 
 pub use exposure::Exposure;
-pub use exprs::{replace, scalars_in};
+pub use exprs::{replace, scalars_in, type_of};
 pub use fragment::{Fragment, Role};
 pub use knowledge::{Facts, NoFacts, Progress};
 pub use logical::table_source;
 pub use replan::Optimizer;
+pub use split::{Definitions, Split};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Adaptive {

@@ -53,6 +53,12 @@ impl Optimizer {
         self.exposures.get(&table.name).copied().unwrap_or(Exposure::InventedRows)
     }
 
+    /// The rows and the bytes that are expected of a part of a fragment.
+    pub fn size(&self, rel: &Rel) -> (f64, f64) {
+        let estimate = self.kept.knowledge.estimate(rel);
+        (estimate.rows, estimate.bytes())
+    }
+
     /// Plans all that has not started. Fragments that have keep their names; all others get new ones.
     pub fn plan(&mut self, facts: &dyn Facts) -> Result<()> {
         self.drop_needless(facts);

@@ -23,3 +23,4 @@ mod server;
 mod sql;
 mod statements;
 mod text;
+mod workers;

@@ -13,7 +13,10 @@ fn project() -> Project {
 fn settings_are_set_shown_and_reset() {
     let outcome =
         project().query("set adaptive = off; set timeout to 90s; set time zone 'asia/tokyo'; reset adaptive; show all");
-    assert_eq!(outcome.rows(), ["adaptive,on", "partial,allow", "timeout,1m 30s", "timezone,Asia/Tokyo"]);
+    assert_eq!(
+        outcome.rows(),
+        ["adaptive,on", "distribute,auto", "partial,allow", "timeout,1m 30s", "timezone,Asia/Tokyo"]
+    );
     assert!(project().query("set adaptiv = on").error().contains("did you mean `adaptive`?"));
     assert_eq!(project().query_with(&["--set", "timezone=Mars"], "select 1").status, 2);
 }

@@ -7,6 +7,7 @@ pub mod files;
 mod handout;
 pub mod http;
 mod ledger;
+mod loan;
 mod rest;
 mod secret;
 pub mod text;
@@ -14,6 +15,8 @@ mod wrapper;
 
 pub use database::parse;
 pub use error::{Error, Result};
+pub use handout::Handout;
 pub use ledger::{Ledger, Replay};
+pub use loan::{Loan, Pin, Share};
 pub use secret::{Secret, SecretUrl};
 pub use wrapper::{Relation, ScanContext, Source, Wrapper};

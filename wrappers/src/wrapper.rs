@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::SessionState;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
 use tukwila_algebra::{Abilities, Batches, Description, Rel, Scan};
 use tukwila_monitor::{Collector, Part};
 
-use crate::Result;
+use crate::{Loan, Result};
 
 /// A source and its mirrors. It outlives queries and owns what they share: connections, quotas, credentials.
 #[async_trait]
@@ -62,6 +64,11 @@ pub trait Source: Abilities {
 
     /// Says that this scan is planned and only waits for keys, so that an idle link can fetch ahead. May be repeated.
     fn prefetch(&self, _scan: &Scan, _session: &SessionState) {}
+
+    /// Lets up to so many workers read an accepted request in shares, if they can be held to the version that it has here.
+    fn lend<'a>(&'a self, _request: &'a Rel, _workers: usize, _: &'a SessionState) -> BoxFuture<'a, Option<Loan>> {
+        async { None }.boxed()
+    }
 }
 
 #[derive(Clone)]

@@ -85,6 +85,16 @@ impl Materialization {
         self.changed.notify_waiters();
     }
 
+    pub async fn closed(&self) {
+        loop {
+            let changed = self.changed.notified();
+            if self.state.lock().closed {
+                return;
+            }
+            changed.await;
+        }
+    }
+
     pub fn rows(&self) -> usize {
         self.state.lock().rows
     }

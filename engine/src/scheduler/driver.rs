@@ -18,6 +18,7 @@ use super::lower::Lowering;
 use super::meter::cause;
 use super::outcome::Outcome;
 use super::pump::{self, Client, Sink};
+use super::remote::Offering;
 use super::states::States;
 
 pub struct Driver {
@@ -158,13 +159,17 @@ impl Driver {
             part.open();
             let inputs =
                 fragment.inputs().filter_map(|input| Some((input, Arc::clone(self.runs.outcome(input)?)))).collect();
-            let lowering = Lowering::new(fragment, &part, inputs, &self.context, &self.optimizer);
+            let lowering =
+                Lowering::new(&fragment.root, &part, inputs, &self.context, |table| self.optimizer.exposure(table));
             let sink = match fragment.role {
                 Role::Output => Sink::Client(Client::new(self.client.clone())),
                 _ => Sink::Store(Arc::new(Outcome::new(fragment, &self.context.session))),
             };
-            let (operators, work) =
-                (lowering.operators().clone(), pump::run(fragment.root.clone(), lowering, sink.clone(), part));
+            let offering = self.context.crew.as_ref().map(|crew| Offering::new(crew, fragment, &sink, &self.optimizer));
+            let (operators, work) = (
+                lowering.operators().clone(),
+                pump::run(fragment.root.clone(), lowering, offering, sink.clone(), part),
+            );
             let task = self.tasks.spawn(async move { (id, work.await) });
             self.runs.started.insert(id, Run { task, sink, operators, since: tokio::time::Instant::now() });
         }

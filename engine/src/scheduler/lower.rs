@@ -10,9 +10,9 @@ use foldhash::HashMap;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
-use tukwila_algebra::{Batches, Col, FragmentId, Opaque, Rel, Request, Sieve, Stored, compile, schema_of};
+use tukwila_algebra::{Batches, Col, FragmentId, Opaque, Rel, Request, Sieve, Stored, Table, compile, schema_of};
 use tukwila_monitor::{Kind, Part};
-use tukwila_optimizer::{Exposure, Fragment, Optimizer};
+use tukwila_optimizer::Exposure;
 use tukwila_wrappers::ScanContext;
 
 use super::Context;
@@ -20,14 +20,16 @@ use super::bind::bind;
 use super::bridge::{self, Input, map};
 use super::meter::{Stakes, meter};
 use super::outcome::Outcome;
+use super::remote::Offering;
 use crate::aggregate::{self, aggregate};
 use crate::join::join;
 use crate::memory::compact;
 
+#[derive(Clone)]
 pub struct Lowering {
-    context: Arc<Context>,
-    fragment: Part,
-    inputs: HashMap<FragmentId, Arc<Outcome>>,
+    pub(super) context: Arc<Context>,
+    pub(super) fragment: Part,
+    pub(super) inputs: HashMap<FragmentId, Arc<Outcome>>,
     operators: HashMap<String, Part>,
     /// By the number of the scan.
     exposures: HashMap<usize, Exposure>,
@@ -35,14 +37,14 @@ pub struct Lowering {
 
 impl Lowering {
     pub fn new(
-        fragment: &Fragment,
+        root: &Rel,
         part: &Part,
         inputs: HashMap<FragmentId, Arc<Outcome>>,
         context: &Arc<Context>,
-        optimizer: &Optimizer,
+        exposure: impl Fn(&Table) -> Exposure,
     ) -> Self {
         let (mut operators, mut exposures) = (HashMap::default(), HashMap::default());
-        for node in fragment.root.nodes() {
+        for node in root.nodes() {
             let Some((name, estimate)) = node.part() else { continue };
             let operator = match node {
                 Rel::Request(request) => {
@@ -50,7 +52,7 @@ impl Lowering {
                         request
                             .input
                             .scans()
-                            .map(|scan| optimizer.exposure(&scan.table))
+                            .map(|scan| exposure(&scan.table))
                             .max()
                             .map(|worst| (request.number, worst)),
                     );
@@ -69,16 +71,19 @@ impl Lowering {
         &self.operators
     }
 
-    pub async fn fragment(self, mut root: Rel) -> Result<Vec<Batches>> {
+    pub async fn fragment(self, mut root: Rel, offering: Option<Offering>) -> Result<Vec<Batches>> {
         bind(&mut root, &self.inputs).await?;
-        self.lower(&root).await
+        match offering {
+            Some(offering) => offering.run(root, self).await,
+            None => self.lower(&root).await,
+        }
     }
 
     fn session(&self) -> &SessionState {
         &self.context.session
     }
 
-    fn lower<'a>(&'a self, rel: &'a Rel) -> BoxFuture<'a, Result<Vec<Batches>>> {
+    pub(super) fn lower<'a>(&'a self, rel: &'a Rel) -> BoxFuture<'a, Result<Vec<Batches>>> {
         let part = rel.part().map(|(name, _)| self.operators[&name].clone());
         async move {
             match (rel, part) {
@@ -142,7 +147,7 @@ impl Lowering {
     }
 
     fn request(&self, request: &Request, part: Part) -> Result<Vec<Batches>> {
-        let Context { sources, session, monitor } = &*self.context;
+        let Context { sources, session, monitor, .. } = &*self.context;
         let context =
             ScanContext { part: part.clone(), session: Arc::clone(session), estimated_rows: request.estimated_rows };
         let partitions =

@@ -10,6 +10,7 @@ mod lower;
 mod meter;
 mod outcome;
 mod pump;
+pub mod remote;
 mod states;
 
 use std::sync::Arc;
@@ -30,7 +31,9 @@ use tukwila_optimizer::{NoFacts, Optimizer};
 use tukwila_wrappers::Source;
 
 use driver::Driver;
+pub use outcome::Outcome;
 pub(crate) use pump::joined;
+use remote::Crew;
 
 /// A query whose tables are described.
 pub struct Job {
@@ -41,6 +44,7 @@ pub struct Job {
     pub session: Arc<SessionState>,
     pub monitor: Monitor,
     pub adaptive: Adaptive,
+    pub crew: Option<Crew>,
 }
 
 /// What all fragments of a query share.
@@ -48,6 +52,7 @@ struct Context {
     sources: Vec<(Arc<dyn Source>, Collector)>,
     session: Arc<SessionState>,
     monitor: Monitor,
+    crew: Option<Crew>,
 }
 
 /// Batches on their way to the client: enough to keep the last fragment busy while one is written out.
@@ -71,7 +76,7 @@ impl Job {
     /// Plans and starts the query. The batches have the column names of `plan`; dropping them stops all work. The caller
     /// watches `Monitor::stopped` and ends the part `query`.
     pub fn run(self) -> Result<Batches> {
-        let Self { plan, sources, session, monitor, adaptive } = self;
+        let Self { plan, sources, session, monitor, adaptive, crew } = self;
         let names = plan.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
         let optimizer = Optimizer::new(plan, &session, adaptive)?;
         let columns = optimizer.fragments().last().map(|output| output.root.columns()).unwrap_or_default();
@@ -80,7 +85,8 @@ impl Job {
         let schema = Arc::new(Schema::new(fields.collect_vec()));
 
         let (client, mut batches) = mpsc::channel(BATCHES_AHEAD);
-        let driver = SpawnedTask::spawn(Driver::new(optimizer, Context { sources, session, monitor }, client).run());
+        let driver =
+            SpawnedTask::spawn(Driver::new(optimizer, Context { sources, session, monitor, crew }, client).run());
         // The channel closes when the driver ends, however it ends; only its result says whether the rows are whole.
         let verdict =
             stream::once(async { pump::joined(driver.join().await) }).filter_map(async |end| end.err().map(Err));

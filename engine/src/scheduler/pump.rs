@@ -13,6 +13,7 @@ use tukwila_monitor::Part;
 
 use super::lower::Lowering;
 use super::outcome::Outcome;
+use super::remote::Offering;
 
 #[derive(Clone)]
 pub enum Sink {
@@ -69,8 +70,8 @@ impl Sink {
     }
 }
 
-pub async fn run(root: Rel, lowering: Lowering, sink: Sink, part: Part) -> Result<()> {
-    let partitions = lowering.fragment(root).await?;
+pub async fn run(root: Rel, lowering: Lowering, offering: Option<Offering>, sink: Sink, part: Part) -> Result<()> {
+    let partitions = lowering.fragment(root, offering).await?;
     let mut tasks: JoinSet<_> =
         partitions.into_iter().map(|batches| sink.clone().take(batches, part.clone())).collect();
     while let Some(ended) = tasks.join_next().await {

@@ -31,6 +31,7 @@ use std::time::Duration;
 
 pub use confine::{Grants, User};
 use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::ScalarUDF;
 pub use error::{Error, Result};
 use futures::future::join_all;
@@ -46,6 +47,7 @@ use tukwila_wrappers::catalog::{Catalog, CatalogError, read_text};
 
 use self::resolve::Resolver;
 use self::state::{Registered, State};
+use crate::scheduler::remote::Workers;
 pub use crate::sql::{Parameters, SqlError, is_complete, mask, split, syntax, words};
 use crate::sql::{Statement, Text};
 
@@ -123,6 +125,21 @@ impl Session {
     /// A setting's value, as `SHOW` gives it.
     pub fn setting(&self, key: &str) -> Result<String> {
         Ok(self.state().settings.show(key)?)
+    }
+
+    /// Lets later queries run on `workers`, as the setting `distribute` says.
+    pub fn use_workers(&self, workers: Arc<dyn Workers>) -> Result<()> {
+        self.change(|state| {
+            state.workers = Some(workers);
+            Ok(())
+        })
+    }
+
+    /// For a worker: the catalog, and what operators run with in a time zone.
+    pub fn workbench(&self, timezone: &str) -> Result<(Arc<Catalog>, SessionState)> {
+        let mut state = State::clone(&self.state());
+        state.set("timezone", Some(timezone))?;
+        Ok((Arc::clone(&state.catalog), state.datafusion().clone()))
     }
 
     /// Loads a rule file, in place of what was loaded from that path before.

@@ -95,7 +95,7 @@ impl<'r> Resolved<'r> {
         };
         let Planned { plan, names } = plans.pop().expect("a query is a node");
         let (monitor, adaptive) = (self.run.monitor.clone(), self.run.state.settings.adaptive);
-        let job = Job { plan, sources, session: Arc::new(session), monitor, adaptive };
+        let job = Job { plan, sources, session: Arc::new(session), monitor, adaptive, crew: self.run.state.crew() };
         let read = if deferred.is_empty() { vec![] } else { job.tables()? };
         Ok(deferred.iter().all(|member| !read.contains(member)).then_some((job, names)))
     }

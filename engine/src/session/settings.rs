@@ -6,18 +6,22 @@ use tukwila_monitor::Options;
 use tukwila_optimizer::Adaptive;
 use tukwila_wrappers::catalog::{CatalogError, nearest};
 
+use crate::scheduler::remote::Distribute;
+
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
     pub adaptive: Adaptive,
+    pub distribute: Distribute,
     /// Unless it is set, the kind of statement decides.
     pub allow_partial: Option<bool>,
     pub timeout: Option<Duration>,
     timezone: Option<&'static str>,
 }
 
-pub const KEYS: [&str; 4] = ["adaptive", "partial", "timeout", "timezone"];
+pub const KEYS: [&str; 5] = ["adaptive", "distribute", "partial", "timeout", "timezone"];
 const ADAPTIVE: [(&str, Adaptive); 3] =
     [("on", Adaptive::On), ("off", Adaptive::Off), ("materialize", Adaptive::Materialize)];
+const DISTRIBUTE: [(&str, Distribute); 2] = [("auto", Distribute::Auto), ("always", Distribute::Always)];
 const PARTIAL: [(&str, bool); 2] = [("allow", true), ("error", false)];
 
 impl Settings {
@@ -38,6 +42,9 @@ impl Settings {
                 self.adaptive =
                     read(key, value, "on, off or materialize", |v| value_of(&ADAPTIVE, v))?.unwrap_or_default()
             }
+            key @ "distribute" => {
+                self.distribute = read(key, value, "auto or always", |v| value_of(&DISTRIBUTE, v))?.unwrap_or_default()
+            }
             key @ "partial" => self.allow_partial = read(key, value, "allow or error", |v| value_of(&PARTIAL, v))?,
             key @ "timeout" => {
                 let duration =
@@ -56,6 +63,7 @@ impl Settings {
     pub fn show(&self, key: &str) -> Result<String, CatalogError> {
         Ok(match known(key)? {
             "adaptive" => name_of(&ADAPTIVE, self.adaptive),
+            "distribute" => name_of(&DISTRIBUTE, self.distribute),
             "partial" => name_of(&PARTIAL, self.allow_partial.unwrap_or(true)),
             "timeout" => self.timeout.map_or("none".into(), |limit| humantime::format_duration(limit).to_string()),
             _ => self.timezone().into(),

@@ -9,6 +9,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefau
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::prelude::SessionConfig;
+use tukwila_monitor::Options;
 use tukwila_rules::{Entry, Names};
 use tukwila_wrappers::Wrapper;
 use tukwila_wrappers::catalog::Catalog;
@@ -20,6 +21,7 @@ use super::settings::Settings;
 use super::temporary::Temporary;
 use super::{Error, Result};
 use crate::mediator::PushAgreedFilters;
+use crate::scheduler::remote::{Crew, Workers};
 use crate::sql::{self, Object};
 
 #[derive(Clone)]
@@ -31,6 +33,7 @@ pub struct State {
     /// Of a server's client.
     pub confinement: Option<Arc<Confinement>>,
     functions: Vec<Arc<ScalarUDF>>,
+    pub workers: Option<Arc<dyn Workers>>,
     runtime: Arc<RuntimeEnv>,
     datafusion: Arc<OnceLock<SessionState>>,
 }
@@ -45,8 +48,18 @@ pub enum Registered {
 
 impl State {
     pub fn new(catalog: Catalog, runtime: Arc<RuntimeEnv>) -> Self {
-        let (registered, rules, settings, confinement, functions, datafusion) = Default::default();
-        Self { catalog: Arc::new(catalog), registered, rules, settings, confinement, functions, runtime, datafusion }
+        let (registered, rules, settings, confinement, workers, functions, datafusion) = Default::default();
+        Self {
+            catalog: Arc::new(catalog),
+            registered,
+            rules,
+            settings,
+            confinement,
+            workers,
+            functions,
+            runtime,
+            datafusion,
+        }
     }
 
     /// DataFusion's functions and options, but none of its ways to reach a file. It takes about half a millisecond to
@@ -76,6 +89,18 @@ impl State {
                 .with_window_functions(Defaults::default_window_functions())
                 .with_table_function_list(Defaults::default_table_functions())
                 .build()
+        })
+    }
+
+    pub fn crew(&self) -> Option<Crew> {
+        let user = self.confinement.as_ref().map(|confinement| confinement.user.name.clone());
+        Some(Crew {
+            workers: Arc::clone(self.workers.as_ref()?),
+            distribute: self.settings.distribute,
+            catalog: Arc::clone(&self.catalog),
+            rules: self.rules.book.clone(),
+            options: Options { user, ..self.settings.options(true) },
+            own_functions: self.functions.iter().map(|function| function.name().to_owned()).collect(),
         })
     }
 

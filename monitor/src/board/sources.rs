@@ -169,7 +169,10 @@ impl Board {
 
     pub fn requested(&mut self, source: PartId, copy: usize, text: &str) {
         let name = &self.nodes[self.sources[&source].mirrors[copy].0].names[0];
-        self.trace
-            .add(self.now, Stream::Requests, || Entry::Request { source: name.clone(), text: redact(text).into() });
+        self.trace.add(self.now, Stream::Requests, || Entry::Request {
+            source: name.clone(),
+            text: redact(text).into(),
+            worker: None,
+        });
     }
 }

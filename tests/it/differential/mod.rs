@@ -1,5 +1,5 @@
 //! Random queries over random tables, spread at random over the kinds of source and described with wrong sizes, give
-//! plain DataFusion's rows in every `adaptive` mode. DataFusion has faults of its own, so PostgreSQL settles a
+//! plain DataFusion's rows in every `adaptive` mode, and on workers. DataFusion has faults of its own, so PostgreSQL settles a
 //! difference. `DIFFERENTIAL_SEEDS=100..200` runs other seeds.
 
 mod queries;
@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::harness::library::{batches, cells};
-use crate::harness::{Database, block_on};
+use crate::harness::{Database, Worker, block_on};
 use queries::Query;
 use tables::World;
 
@@ -26,6 +26,8 @@ fn every_mode_gives_the_rows_of_plain_datafusion() {
         let mut random = StdRng::seed_from_u64(seed);
         let world = World::new(&mut random);
         let session = world.project.session(random.random_ratio(1, 4).then_some(32 << 20));
+        let workers = Worker::several(2 + seed as usize % 2, &world.project);
+        let spreading = Worker::session(&workers, &session);
         for _ in 0..QUERIES_PER_SEED {
             let query = Query::new(&mut random);
             let mut expected = if query.needs_postgres {
@@ -33,9 +35,10 @@ fn every_mode_gives_the_rows_of_plain_datafusion() {
             } else {
                 of_datafusion(&query, &world.oracle)
             };
-            for mode in ["on", "off", "materialize"] {
-                session.set("adaptive", mode).unwrap();
-                let rows = batches(&session, &query.sql).map(|batches| lines(cells(&batches), &query));
+            for mode in ["on", "off", "materialize", "workers"] {
+                let (session, adaptive) = if mode == "workers" { (&spreading, "on") } else { (&session, mode) };
+                session.set("adaptive", adaptive).unwrap();
+                let rows = batches(session, &query.sql).map(|batches| lines(cells(&batches), &query));
                 if mode == "on" && rows.as_ref().is_ok_and(|rows| *rows != expected) {
                     expected = of_postgres(&query, &world.postgres);
                 }

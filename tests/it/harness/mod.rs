@@ -22,6 +22,7 @@ pub mod s3;
 pub mod served;
 pub mod terminal;
 mod tests;
+pub mod worker;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -35,6 +36,7 @@ pub use proxy::{DeadEnd, Proxy};
 pub use served::Served;
 pub use terminal::Terminal;
 use tokio::runtime::Runtime;
+pub use worker::Worker;
 
 /// Runs the in-process servers.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

@@ -114,6 +114,10 @@ impl Running {
         self.read("stderr")
     }
 
+    pub fn trace(&self) -> String {
+        self.read("trace")
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

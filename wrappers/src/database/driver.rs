@@ -29,6 +29,9 @@ pub trait Connection: Send {
     /// Begins a read-only transaction and describes `relations` within it. `source` is the name for messages.
     async fn open(&mut self, source: &str, relations: &[Relation]) -> Result<Opened>;
 
+    /// Makes the next `open` read at a snapshot from [`Opened::export`].
+    fn import(&mut self, _export: &str) {}
+
     /// Begins a transaction that will read at the snapshot of another connection.
     async fn stand_by(&mut self) -> Result<(), Fault> {
         Ok(())

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures::TryStreamExt;
+use datafusion::execution::SessionState;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel};
 use tukwila_monitor::{Attempt, Collector, Fault};
@@ -14,7 +16,7 @@ use super::snapshot::Snapshot;
 use super::sql::{self, Purpose};
 use super::{Database, for_collector, scan, statement};
 use crate::ledger::Digest;
-use crate::{Error, Relation, Result, ScanContext, Source};
+use crate::{Error, Loan, Relation, Result, ScanContext, Source};
 
 pub struct Lease {
     pub database: Database,
@@ -22,7 +24,7 @@ pub struct Lease {
     pub history: Mutex<History>,
     /// What the first snapshot told, which the query was planned on.
     pub opened: Opened,
-    relations: Vec<Relation>,
+    pub relations: Vec<Relation>,
     /// One for each of several identical copies, which are read side by side. Otherwise one in all.
     current: Vec<tokio::sync::Mutex<Current>>,
 }
@@ -80,6 +82,19 @@ impl Lease {
         Ok((snapshot, version))
     }
 
+    /// The snapshot that the query was planned on, if it is still open.
+    pub async fn first_snapshot(&self) -> Option<(Arc<Snapshot>, Version)> {
+        for current in &self.current {
+            if let Current { snapshot: Some(snapshot), version, .. } = &*current.lock().await
+                && !snapshot.is_lost()
+                && snapshot.export() == self.opened.export.as_ref()
+            {
+                return Some((Arc::clone(snapshot), *version));
+            }
+        }
+        None
+    }
+
     /// See [`History::admit`].
     pub fn admit(&self, scan: ScanId, version: Version, finished: Option<Finished>) -> Result<()> {
         self.history.lock().admit(scan, version, finished).map_err(|objection| match objection {
@@ -93,7 +108,10 @@ impl Lease {
     }
 
     pub fn render(&self, request: &Rel, purpose: Purpose, slice: Option<&str>) -> Option<String> {
-        sql::render(request, self.opened.dialect.as_ref(), &self.opened.tables, purpose, slice)
+        // Every statement of a worker keeps to its share, however the request is cut up further.
+        let slice =
+            slice.map(str::to_owned).into_iter().chain(self.share()).reduce(|one, other| one + " AND " + &other);
+        sql::render(request, self.opened.dialect.as_ref(), &self.opened.tables, purpose, slice.as_deref())
     }
 
     async fn check(&self, finished: &Finished, snapshot: &Arc<Snapshot>, attempt: &Attempt) -> Result<()> {
@@ -139,6 +157,10 @@ impl Source for Lease {
 
     fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {
         Ok(vec![scan::scan(self, request, context)])
+    }
+
+    fn lend<'a>(&'a self, request: &'a Rel, workers: usize, _: &'a SessionState) -> BoxFuture<'a, Option<Loan>> {
+        self.loan(request, workers).boxed()
     }
 }
 

@@ -8,6 +8,7 @@ mod decode;
 mod driver;
 mod history;
 mod lease;
+mod loan;
 mod mysql;
 pub mod parse;
 mod pool;
@@ -34,6 +35,8 @@ use tukwila_monitor::{Attempt, Collector, Fault};
 
 use self::driver::Driver;
 use self::lease::Lease;
+use self::loan::Borrowed;
+pub(crate) use self::loan::Pin;
 use self::pool::Pool;
 use self::retype::Retyping;
 use crate::catalog::{DatabaseKind, DatabaseSpec};
@@ -49,6 +52,7 @@ pub struct Database {
     retyping: Arc<Retyping>,
     /// Counts the statements that have neither ended nor been told to.
     running: TaskTracker,
+    borrowed: Option<Arc<Borrowed>>,
 }
 
 impl Database {
@@ -73,6 +77,7 @@ impl Database {
             admissions,
             retyping: Arc::new(Retyping::new(spec.columns.clone())),
             running,
+            borrowed: None,
         })
     }
 

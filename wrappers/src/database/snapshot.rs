@@ -60,7 +60,10 @@ impl Snapshot {
         snapshot.unclaimed.store((1..uses).take_while(|_| snapshot.call_spare()).count(), Relaxed);
 
         let opening = slot.connect(|mut connection| async {
+            let pin = database.borrowed.as_ref().map(|borrowed| &borrowed.pin);
+            pin.inspect(|pin| connection.import(&pin.export));
             let opened = connection.open(&database.spec.name, relations).await?;
+            pin.map_or(Ok(()), |pin| pin.check(&database.spec.name, &opened))?;
             Ok((connection, opened))
         });
         let (anchor, mut opened) = opening.await?;
@@ -73,6 +76,10 @@ impl Snapshot {
             database.retyping.apply(relation, table)?;
         }
         Ok((snapshot, opened))
+    }
+
+    pub fn export(&self) -> Option<&String> {
+        self.export.get()?.as_ref()
     }
 
     pub fn pool(&self) -> &Arc<Pool> {

@@ -19,7 +19,7 @@ use tukwila_algebra::{Abilities, Col, KeyFilter, KeySet, Namer, Rel, Scan};
 
 use super::lease::Lease;
 use super::sql::{Form, is_listed, is_served_by_index};
-use crate::ScanContext;
+use crate::{ScanContext, Share};
 
 /// A server process sends this many rows in about the time that it takes to start another and warm its caches.
 const SLICE_ROWS: f64 = 100_000.0;
@@ -41,22 +41,23 @@ pub fn slices(lease: &Lease, request: &Rel, context: &ScanContext) -> Option<Vec
     lease.opened.export.as_ref()?;
     let scan = whole_pass(request)?;
     let table = &lease.opened.tables[scan.table.relation];
-    let (first, last) = table.extent?;
+    let extent = table.extent?;
     let fast = lease
         .link()
         .is_none_or(|link| link.round_trip < NEARBY || link.bytes_per_second.is_some_and(|speed| speed > FAST_LINK));
     let count = (context.estimated_rows.or(table.rows)? / SLICE_ROWS) as usize;
     let count = count.min(lease.database.spec.concurrency).min(context.session.config().target_partitions().max(2));
-    if !fast || count < 2 {
-        return None;
-    }
-    // The ends are open, for rows that lie beyond the extent.
+    (fast && count > 1).then(|| (0..count).map(|index| slice(lease, extent, Share { index, count })).collect())
+}
+
+/// The ends are open, for rows that lie beyond the extent.
+pub fn slice(lease: &Lease, (first, last): (i64, i64), Share { index, count }: Share) -> String {
     let step = (last.abs_diff(first) / count as u64) as i64;
     let cut = |cut: usize, operator: &str| {
         let (column, at) = lease.opened.dialect.position(first.wrapping_add(step.wrapping_mul(cut as i64)))?;
         (0 < cut && cut < count).then(|| format!("{column} {operator} {at}"))
     };
-    Some((0..count).map(|slice| [cut(slice, ">="), cut(slice + 1, "<")].into_iter().flatten().join(" AND ")).collect())
+    [cut(index, ">="), cut(index + 1, "<")].into_iter().flatten().join(" AND ")
 }
 
 /// The request for each run of its keys, if those are many.
@@ -175,7 +176,7 @@ fn is_row_by_row(node: &Rel) -> bool {
 }
 
 /// The scan of a request that goes row by row through all of one table.
-fn whole_pass(request: &Rel) -> Option<&Scan> {
+pub fn whole_pass(request: &Rel) -> Option<&Scan> {
     let scan = request.scans().next().filter(|_| request.nodes().all(is_row_by_row))?;
     let conditions = scan.filters.iter().chain(scan.keys.iter().map(|keys| &keys.expr));
     let mut tested = conditions.flat_map(|condition| condition.column_refs()).filter_map(|c| scan.position(&c.name));

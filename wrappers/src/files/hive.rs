@@ -60,6 +60,10 @@ impl Hive {
         Ok(hive)
     }
 
+    pub fn count(&self) -> usize {
+        self.columns.len()
+    }
+
     /// The value of the table's column at `position` in a shard, if it is one of these.
     pub fn value(&self, position: usize, shard: usize) -> Option<ScalarValue> {
         ScalarValue::try_from_array(self.columns.get(position.checked_sub(self.first)?)?, shard).ok()

@@ -11,6 +11,7 @@ mod contain;
 mod flow;
 mod hive;
 mod ipc;
+mod loan;
 mod parquet;
 mod s3;
 mod sequential;
@@ -23,18 +24,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::internal_err;
 use datafusion::execution::SessionState;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+pub(crate) use loan::Pin;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel, Scan};
 use tukwila_monitor::{Collector, Fault};
 pub use write::Destination;
 
 use self::hive::Hive;
+use self::loan::Portion;
 use self::parquet::Parquet;
 use self::sequential::Sequential;
 use self::shard::{Finder, Found, Shard};
 use self::transfer::{Address, Meter, Route, Spool};
-use crate::catalog::{FilesSpec, Format};
-use crate::{Error, Relation, Result, ScanContext, Secret, Source, Wrapper, text};
+use crate::catalog::{Columns, FilesSpec, Format};
+use crate::{Error, Loan, Relation, Result, ScanContext, Secret, Source, Wrapper, text};
 
 /// One table of files, and its mirrors.
 #[derive(Debug)]
@@ -57,6 +62,8 @@ struct Shards {
     reused: bool,
     /// The catalog says what some of them hold, so they may not be needed.
     has_promises: bool,
+    /// On a worker, all that a scan reads.
+    portion: Option<Portion>,
 }
 
 struct FileSource {
@@ -90,6 +97,42 @@ impl Files {
         Ok(format)
     }
 
+    /// The paths that may hold columns: none, unless the table is in shards.
+    fn sharded_paths(&self, found: &[Found]) -> Vec<String> {
+        let sharded = found.len() > 1 || self.spec.copies[0].at.iter().any(shard::is_glob);
+        found.iter().filter(|_| sharded).map(|found| found.path.clone()).collect()
+    }
+
+    fn shards(&self, found: Vec<Found>, collector: Collector, reused: bool) -> Result<Shards> {
+        let route = Arc::new(self.route(collector, &found)?);
+        Ok(Shards {
+            name: self.spec.name.clone(),
+            far: found.iter().flat_map(|found| &found.addresses).any(Address::is_far),
+            all: found.into_iter().map(|found| found.shard(&route)).collect::<Result<_>>()?,
+            route,
+            reused,
+            has_promises: self.spec.has_promises,
+            portion: None,
+        })
+    }
+
+    fn declared(&self) -> Columns {
+        self.spec.text.columns.iter().map(|(name, of)| (name.clone(), of.0.clone())).collect()
+    }
+
+    /// `None` for a format that states its own types.
+    fn reader(&self, format: Format, paths: &[String]) -> Option<&text::Reader> {
+        let format = match format {
+            Format::Csv => text::Format::Csv,
+            Format::Json | Format::Ndjson => text::Format::Json,
+            Format::Xlsx => text::Format::Xlsx,
+            Format::Parquet | Format::Arrow => return None,
+        };
+        let mut options = self.spec.text.clone();
+        options.columns.retain(|name, _| !paths.iter().take(1).any(|path| hive::names(path, name)));
+        Some(self.reader.get_or_init(|| text::Reader::new(format, options)))
+    }
+
     fn route(&self, collector: Collector, found: &[Found]) -> Result<Route> {
         let FilesSpec { ref copies, concurrency, identical, hints, .. } = self.spec;
         if identical {
@@ -118,37 +161,17 @@ impl Wrapper for Files {
     }
 
     async fn open(&self, relations: &[Relation], collector: Collector) -> Result<Arc<dyn Source>> {
-        let spec = &self.spec;
-        let found = self.finder.find(spec, &collector).await?;
-        let format = self.format(&found)?;
-        let sharded = found.len() > 1 || spec.copies[0].at.iter().any(shard::is_glob);
-        let paths: Vec<String> = found.iter().filter(|_| sharded).map(|found| found.path.clone()).collect();
-        let route = Arc::new(self.route(collector, &found)?);
-        let shards = Arc::new(Shards {
-            name: spec.name.clone(),
-            far: found.iter().flat_map(|found| &found.addresses).any(Address::is_far),
-            reused: relations.iter().map(|relation| relation.uses).sum::<usize>() > 1,
-            has_promises: spec.has_promises,
-            all: found.into_iter().map(|found| found.shard(&route)).collect::<Result<_>>()?,
-            route,
-        });
-        let declared: Vec<_> = spec.text.columns.iter().map(|(name, of)| (name.clone(), of.0.clone())).collect();
-        let mut options = spec.text.clone();
-        options.columns.retain(|name, _| !paths.iter().take(1).any(|path| hive::names(path, name)));
-        let reader = |format| Some(self.reader.get_or_init(|| text::Reader::new(format, options.clone())));
-        let sequential = async |reader| {
+        let found = self.finder.find(&self.spec, &collector).await?;
+        let (format, paths, declared) = (self.format(&found)?, self.sharded_paths(&found), self.declared());
+        let reused = relations.iter().map(|relation| relation.uses).sum::<usize>() > 1;
+        let shards = Arc::new(self.shards(found, collector, reused)?);
+        let (contents, mut description) = if format == Format::Parquet {
+            let (parquet, description) = Parquet::open(Arc::clone(&shards), &declared).await?;
+            (Contents::Parquet(parquet), description)
+        } else {
+            let reader = self.reader(format, &paths);
             let (sequential, description) = Sequential::open(Arc::clone(&shards), reader, &declared).await?;
-            Ok::<_, Error>((Contents::Sequential(Arc::new(sequential)), description))
-        };
-        let (contents, mut description) = match format {
-            Format::Parquet => {
-                let (parquet, description) = Parquet::open(Arc::clone(&shards), &declared).await?;
-                (Contents::Parquet(parquet), description)
-            }
-            Format::Csv => sequential(reader(text::Format::Csv)).await?,
-            Format::Json | Format::Ndjson => sequential(reader(text::Format::Json)).await?,
-            Format::Xlsx => sequential(reader(text::Format::Xlsx)).await?,
-            Format::Arrow => sequential(None).await?,
+            (Contents::Sequential(Arc::new(sequential)), description)
         };
         let hive = Arc::new(Hive::new(&paths, &declared, &mut description)?);
         let typed = matches!(format, Format::Parquet | Format::Arrow);
@@ -206,7 +229,10 @@ impl Source for FileSource {
 
     fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {
         let Rel::Scan(scan) = request else { return internal_err!("a file was asked for more than a scan") };
-        let shards = self.wanted(&scan, &context.session)?;
+        let mut shards = self.wanted(&scan, &context.session)?;
+        if let Some(portion) = &self.shards.portion {
+            shards.retain(|shard| portion.shards.binary_search(shard).is_ok());
+        }
         match &self.contents {
             Contents::Parquet(parquet) => parquet.scan(scan, shards, &self.hive, context),
             Contents::Sequential(sequential) => sequential.scan(scan, shards, &self.hive, context),
@@ -218,6 +244,10 @@ impl Source for FileSource {
         if let Contents::Parquet(parquet) = &self.contents {
             parquet.prefetch(scan, || self.wanted(scan, session), &self.hive, session).ok();
         }
+    }
+
+    fn lend<'a>(&'a self, request: &'a Rel, workers: usize, session: &'a SessionState) -> BoxFuture<'a, Option<Loan>> {
+        async move { self.loan(request.scans().next()?, workers, session).await }.boxed()
     }
 }
 

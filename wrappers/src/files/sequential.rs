@@ -76,6 +76,15 @@ impl Sequential {
         Ok((table, description))
     }
 
+    /// For a table that another process has described. No download begins before it is scanned.
+    pub fn described(shards: Arc<Shards>, layout: Option<Arc<Layout>>) -> Self {
+        Self { shards, begun: vec![], layout }
+    }
+
+    pub fn layout(&self) -> Option<&Layout> {
+        self.layout.as_deref()
+    }
+
     /// Describes the table by the head of its first shard that has rows.
     async fn infer(&self, reader: &text::Reader) -> Result<Arc<Layout>> {
         let mut rowless = None;

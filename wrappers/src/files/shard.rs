@@ -21,6 +21,8 @@ pub struct Shard {
     pub place: String,
     /// See [`Found::listed`].
     pub listed: usize,
+    /// See [`Found::path`].
+    pub path: String,
     pub object: Object,
 }
 
@@ -147,7 +149,7 @@ impl Found {
             [Address::File(path)] => Object::Local(Arc::new(LocalFile::new(&place, path)?)),
             _ => Object::Remote(Arc::new(Remote::new(self.addresses, Arc::clone(route)))),
         };
-        Ok(Shard { place, listed: self.listed, object })
+        Ok(Shard { place, path: self.path, listed: self.listed, object })
     }
 
     /// By the end of its name, before any `.gz` or `.zst`.

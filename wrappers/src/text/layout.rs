@@ -7,6 +7,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tukwila_algebra::Description;
 
 use super::csv::Csv;
@@ -16,7 +17,7 @@ use super::notation::Misfit;
 use super::shape::Shape;
 use super::statistics::Profile;
 use super::xlsx::Sheet;
-use super::{Flaw, Options, Quoted};
+use super::{Flaw, Options, Origin, Quoted};
 use crate::{Error, Result};
 
 /// A table as one query sees it.
@@ -27,6 +28,7 @@ pub struct Layout {
     pub(super) options: Options,
     pub(super) warning: Option<String>,
     pub(super) sheet: Option<Sheet>,
+    pub(crate) origin: Option<Origin>,
     description: Description,
     late: Arc<Mutex<Late>>,
 }
@@ -63,7 +65,7 @@ pub struct Sample {
 }
 
 /// The values, by column, that did not fit the type inferred without them. They join every later sample.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Late(HashMap<String, Vec<String>>);
 
 /// Each widening costs a restart, so a nested column that has needed this many is read as JSON text.
@@ -108,7 +110,12 @@ impl Layout {
             shards_hold: vec![],
         };
         let (options, late) = (options.clone(), Arc::clone(late));
-        Self { syntax: sample.syntax, columns, options, warning: sample.warning, sheet: None, description, late }
+        let Sample { syntax, warning, .. } = sample;
+        Self { syntax, columns, options, warning, sheet: None, origin: None, description, late }
+    }
+
+    pub(super) fn inferred_from(self, origin: Option<Origin>) -> Self {
+        Self { origin, ..self }
     }
 
     pub fn description(&self) -> Description {

@@ -18,6 +18,7 @@ mod moment;
 mod notation;
 mod number;
 mod options;
+mod origin;
 mod selection;
 mod shape;
 mod shard;
@@ -42,6 +43,7 @@ use layout::{Column, Late, Sample, Syntax};
 use notation::Style;
 use number::Numerals;
 pub use options::{ColumnType, Options};
+pub use origin::Origin;
 use shape::Shape;
 pub(crate) use shard::Shard;
 use xlsx::Sheet;
@@ -105,7 +107,7 @@ impl Reader {
             }
             _ => self.layout(head)?,
         };
-        Ok(layout.map(Arc::new))
+        Ok(layout.map(|layout| Arc::new(layout.inferred_from(self.origin(head)))))
     }
 
     /// The table that some JSON records are the first of about `rows` of.

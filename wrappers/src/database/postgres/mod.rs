@@ -174,7 +174,7 @@ impl Connection for Session {
         let names = relations.iter().map(name).collect_vec();
 
         self.settle().await?;
-        self.wire.query(BEGIN)?;
+        self.wire.query(&format!("{BEGIN}; {}", std::mem::take(&mut self.preamble)))?;
         self.wire.query(&format!(
             "{}; SELECT pg_export_snapshot(), pg_backend_pid(), {IDENTITY}, {SERVER}",
             self.driver.settings
@@ -226,9 +226,13 @@ impl Connection for Session {
         self.ask(BEGIN).await.map(drop)
     }
 
+    fn import(&mut self, export: &str) {
+        self.preamble = format!("SET TRANSACTION SNAPSHOT {}; ", string(export));
+    }
+
     fn adopt(&mut self, export: &str) {
-        let (export, settings) = (string(export), &self.driver.settings);
-        self.preamble = format!("SET TRANSACTION SNAPSHOT {export}; {settings}; {SPARE_SETTING}; {SAVEPOINT}; ");
+        self.import(export);
+        self.preamble += &format!("{}; {SPARE_SETTING}; {SAVEPOINT}; ", self.driver.settings);
     }
 
     fn in_snapshot(&self) -> bool {

@@ -48,6 +48,10 @@ impl Footers {
         Ok((Self { shards, known: footers, schema }, description))
     }
 
+    pub fn unread(shards: Arc<Shards>, schema: SchemaRef) -> Self {
+        Self { known: shards.all.iter().map(|_| OnceCell::new()).collect(), shards, schema }
+    }
+
     /// How many row groups these shards have, or else as many as can be.
     pub fn count(&self, shards: &[usize]) -> usize {
         let count = |&shard: &usize| self.known[shard].get().map_or(usize::MAX, |footer| footer.groups().len());
@@ -69,7 +73,11 @@ impl Footers {
             async move {
                 let visit =
                     Visit::new(&scan, footers.footer(shard).await?, |position| hive.value(position, shard), last);
-                Ok::<_, Error>(stream::iter(footers.wanted(visit, &pruner).await?).map(Ok))
+                let mut groups = footers.wanted(visit, &pruner).await?;
+                if let Some(share) = footers.shards.portion.as_ref().and_then(|portion| portion.groups) {
+                    groups.retain(|group| share.has(shard + group.index));
+                }
+                Ok::<_, Error>(stream::iter(groups).map(Ok))
             }
         });
         let groups = groups.buffer_unordered(if self.shards.far { self.shards.route.concurrency } else { 1 });

@@ -22,6 +22,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
@@ -52,6 +53,16 @@ impl Parquet {
     pub async fn open(shards: Arc<Shards>, declared: &Columns) -> crate::Result<(Self, Description)> {
         let (footers, description) = Footers::open(shards, declared).await?;
         Ok((Self { footers: Arc::new(footers), guesses: Mutex::default() }, description))
+    }
+
+    /// For a table that another process has described.
+    pub fn described(shards: Arc<Shards>, schema: SchemaRef) -> Self {
+        Self { footers: Arc::new(Footers::unread(shards, schema)), guesses: Mutex::default() }
+    }
+
+    /// See [`Footers::count`].
+    pub fn count(&self, shards: &[usize]) -> usize {
+        self.footers.count(shards)
     }
 
     pub fn scan(&self, scan: Scan, shards: Vec<usize>, hive: &Arc<Hive>, context: ScanContext) -> Result<Vec<Batches>> {

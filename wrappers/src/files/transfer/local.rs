@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio_util::io::ReaderStream;
 use tukwila_monitor::Fault;
 
-use super::changed;
+use super::{Version, changed};
 use crate::files::flow::{Pieces, Replay};
 use crate::{Error, Result};
 
@@ -44,6 +44,11 @@ impl LocalFile {
 
     pub fn length(&self) -> u64 {
         self.stamp.0
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        let modified = self.stamp.1?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+        Some(Version { copy: 0, length: self.length(), validator: Some(modified.as_nanos().to_string()) })
     }
 
     pub fn read(&self, range: Range<u64>) -> Result<Bytes> {

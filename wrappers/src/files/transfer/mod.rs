@@ -4,6 +4,7 @@ mod address;
 mod download;
 mod local;
 mod meter;
+mod pin;
 mod ranges;
 mod remote;
 mod spool;
@@ -16,7 +17,7 @@ pub use address::Address;
 use bytes::Bytes;
 pub use local::{LocalFile, is_pipe};
 pub use meter::Meter;
-pub use remote::{Remote, Route};
+pub use remote::{Remote, Route, Version};
 pub use spool::Spool;
 
 use super::flow::Pieces;

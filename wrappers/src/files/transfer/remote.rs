@@ -7,11 +7,13 @@ use futures::StreamExt;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
+use serde::{Deserialize, Serialize};
 use tokio::sync::SetOnce;
 use tukwila_monitor::{Attempt, Collector, Fault, FaultKind};
 
 use super::address::{Address, PROBE, Reply, Wanted};
 use super::meter::Meter;
+use super::pin::Sightings;
 use super::ranges::Ledger;
 use super::spool::Spool;
 use crate::Error;
@@ -20,7 +22,7 @@ use crate::files::flow::{Background, Prefix, background};
 #[derive(Debug)]
 pub struct Remote {
     /// One for each copy of the source.
-    addresses: Vec<Address>,
+    pub(super) addresses: Vec<Address>,
     pub(super) route: Arc<Route>,
     pub(super) length: OnceLock<u64>,
     /// The version that the query saw first.
@@ -28,6 +30,7 @@ pub struct Remote {
     pub(super) ledger: Ledger,
     /// The bytes of the first download that reached the end.
     pub(super) downloaded: OnceLock<Prefix>,
+    pub(super) sightings: Mutex<Sightings>,
     differed: Arc<AtomicBool>,
     probes: Mutex<Option<Background<Vec<Option<()>>>>>,
 }
@@ -47,7 +50,7 @@ pub struct Route {
 }
 
 /// What a reply says about the file that it is taken from.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Version {
     pub copy: usize,
     pub length: u64,
@@ -75,8 +78,8 @@ impl Version {
 
 impl Remote {
     pub fn new(addresses: Vec<Address>, route: Arc<Route>) -> Self {
-        let (length, pinned, ledger, downloaded, differed, probes) = Default::default();
-        Self { addresses, route, length, pinned, ledger, downloaded, differed, probes }
+        let (length, pinned, ledger, downloaded, sightings, differed, probes) = Default::default();
+        Self { addresses, route, length, pinned, ledger, downloaded, sightings, differed, probes }
     }
 
     /// Whether its ranges are worth spreading over copies.
@@ -108,12 +111,23 @@ impl Remote {
         expected: Option<&Version>,
         attempt: &Attempt,
     ) -> Result<Option<Reply>, Fault> {
-        self.addresses[attempt.copy()].get(Some(wanted), expected, &self.route, attempt).await
+        let reply = self.addresses[attempt.copy()].get(Some(wanted), expected, &self.route, attempt).await?;
+        reply.map(|reply| self.admit(reply, attempt)).transpose()
     }
 
     pub(super) async fn get_whole(&self, attempt: &Attempt) -> Result<Reply, Fault> {
+        // A range is not compressed on the way, and so it names its version.
+        let is_binding = self.sightings.lock().is_binding();
+        if is_binding && let Some(reply) = self.get(&Wanted::From(0), None, attempt).await? {
+            return Ok(Reply { partial: false, ..reply });
+        }
         let reply = self.addresses[attempt.copy()].get(None, None, &self.route, attempt).await?;
-        Ok(reply.expect("only a range can be refused"))
+        self.admit(reply.expect("only a range can be refused"), attempt)
+    }
+
+    fn admit(&self, reply: Reply, attempt: &Attempt) -> Result<Reply, Fault> {
+        let is_usable = self.sightings.lock().admit(reply.version.as_ref(), self.route.identical);
+        if is_usable { Ok(reply) } else { Err(self.differs(attempt)()) }
     }
 
     /// Makes the fault of a copy whose bytes are not those already handed on. Another copy may still have them.
