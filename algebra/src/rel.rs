@@ -117,7 +117,7 @@ impl Side {
     }
 }
 
-/// Work that is left to DataFusion as it stands: windows, grouping sets, UNNEST, VALUES, recursion.
+/// Work that is left to DataFusion as it stands: windows, UNNEST, VALUES, recursion.
 #[derive(Debug, Clone)]
 pub struct Opaque {
     /// Its scans of a [`Hole`] stand for `inputs`.

@@ -9,3 +9,4 @@ pub mod memory;
 pub mod scheduler;
 pub mod session;
 mod sql;
+mod window;

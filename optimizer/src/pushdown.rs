@@ -40,11 +40,14 @@ impl Knowledge {
         scalars.all(|scalar| may_see(table, &self.result(scalar).private)) && table.source.accepts(rel)
     }
 
-    /// Whether the reply would be not much larger than the tables that it is made of, as a many-to-many join's can be.
+    /// Not if the work is quicker here, or the reply much larger than its tables, as a many-to-many join's can be.
     pub fn is_worth_sending(&self, rel: &Rel) -> bool {
         const TOO_SMALL_TO_MATTER: f64 = 256e3;
         // A constant would come back once for every row.
         if matches!(rel, Rel::Project { columns, .. } if columns.iter().any(|(_, expr)| expr.as_literal().is_some())) {
+            return false;
+        }
+        if self.is_quicker_here(rel) {
             return false;
         }
         if !rel.nodes().any(|node| matches!(node, Rel::Join(_))) {

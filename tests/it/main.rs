@@ -24,3 +24,4 @@ mod sql;
 mod statements;
 mod text;
 mod workers;
+mod windows;

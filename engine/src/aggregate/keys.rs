@@ -3,9 +3,7 @@
 use std::hash::{BuildHasher, Hasher};
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BooleanBufferBuilder, ByteView, StringViewArray, make_array,
-};
+use datafusion::arrow::array::{Array, ArrayData, ArrayRef, AsArray, ByteView, StringViewArray, make_array};
 use datafusion::arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::Result;
@@ -28,7 +26,7 @@ pub fn kept_as(data_type: &DataType) -> Option<DataType> {
 pub struct Key {
     data_type: DataType,
     values: Box<dyn Values>,
-    valid: BooleanBufferBuilder,
+    valid: Vec<bool>,
     has_nulls: bool,
 }
 
@@ -40,7 +38,7 @@ impl Key {
             Some(_) => Box::new(Vec::<i128>::new()),
             None => Box::new(Texts::default()),
         };
-        Self { data_type: data_type.clone(), values, valid: BooleanBufferBuilder::new(0), has_nulls: false }
+        Self { data_type: data_type.clone(), values, valid: vec![], has_nulls: false }
     }
 
     /// Mixes each value into the hash of its row. A NULL counts the same whatever bits lie under it.
@@ -54,10 +52,10 @@ impl Key {
     pub fn append(&mut self, array: &ArrayRef, rows: &[usize]) {
         self.values.append(array, rows);
         if array.null_count() == 0 {
-            return self.valid.append_n(rows.len(), true);
+            return self.valid.resize(self.valid.len() + rows.len(), true);
         }
-        self.has_nulls = true;
-        rows.iter().for_each(|row| self.valid.append(array.is_valid(*row)));
+        self.valid.extend(rows.iter().map(|row| array.is_valid(*row)));
+        self.has_nulls |= self.valid[self.valid.len() - rows.len()..].contains(&false);
     }
 
     /// Adds to `differing` the rows that do not have the key of their group.
@@ -65,24 +63,26 @@ impl Key {
         let mut unequal = vec![];
         self.values.compare(array, groups, &mut unequal);
         differing.extend(unequal.into_iter().filter(|row| array.is_valid(*row)));
-        match array.nulls() {
-            Some(nulls) => differing
-                .extend((0..groups.len()).filter(|row| nulls.is_valid(*row) != self.valid.get_bit(groups[*row]))),
-            None if self.has_nulls => {
-                differing.extend((0..groups.len()).filter(|row| !self.valid.get_bit(groups[*row])))
+        if array.null_count() == 0 && !self.has_nulls {
+            return;
+        }
+        let mut is_valid = vec![true; groups.len()];
+        null_rows(array).for_each(|row| is_valid[row] = false);
+        for (row, (is_valid, group)) in is_valid.into_iter().zip(groups).enumerate() {
+            if is_valid != self.valid[*group] {
+                differing.push(row);
             }
-            None => {}
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.values.bytes()
+        self.values.bytes() + self.valid.capacity()
     }
 
     /// Gives all keys and forgets them.
     pub fn take(&mut self) -> Result<ArrayRef> {
-        let nulls = Some(NullBuffer::new(self.valid.finish())).filter(|nulls| nulls.null_count() > 0);
-        self.has_nulls = false;
+        let valid = std::mem::take(&mut self.valid);
+        let nulls = std::mem::take(&mut self.has_nulls).then(|| NullBuffer::from(valid));
         self.values.take(&self.data_type, nulls)
     }
 }

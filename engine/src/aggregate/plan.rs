@@ -17,6 +17,7 @@ use itertools::Itertools;
 use tukwila_algebra::{Col, checked_aggregate, compile, schema_of};
 
 use super::keys::kept_as;
+use crate::scheduler::bridge::values;
 
 /// These keep a small state for each group, and take rows in any order.
 const FUNCTIONS: [&str; 11] =
@@ -100,8 +101,4 @@ impl Call {
         let argument = |it: &Arc<dyn PhysicalExpr>| it.evaluate_selection(rows, &passes)?.into_array(rows.num_rows());
         Ok((self.arguments.iter().map(argument).try_collect()?, Some(passes)))
     }
-}
-
-fn values(expr: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Result<ArrayRef> {
-    expr.evaluate(rows)?.into_array(rows.num_rows())
 }

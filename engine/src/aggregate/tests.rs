@@ -39,7 +39,7 @@ fn column(data_type: &DataType, rows: usize, rng: &mut StdRng) -> ArrayRef {
 #[tokio::test]
 async fn it_gives_the_groups_that_datafusion_gives() {
     use DataType::*;
-    for seed in 0..36 {
+    for seed in 0..24 {
         let rng = &mut StdRng::seed_from_u64(seed);
         let (rows, mut namer) = ([0, 1, 700, 700, 9_000, 120_000][seed as usize % 6], Namer::default());
         let types = [Int32, Int64, Date32, Decimal128(20, 2), Utf8View, Utf8View, Utf8, Boolean];

@@ -13,14 +13,18 @@ use datafusion::common::{DFSchema, Result, internal_datafusion_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream_partitioned;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, execute_stream_partitioned};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tukwila_algebra::{Batches, Col, Hole, checked, schema_of};
+
+use crate::window;
 
 type Open = Arc<dyn Fn() -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync>;
 
@@ -54,7 +58,7 @@ pub async fn run(
     plan: LogicalPlan,
     inputs: Vec<Input>,
     schema: SchemaRef,
-    session: &SessionState,
+    session: &Arc<SessionState>,
 ) -> Result<Vec<Batches>> {
     let filled = plan.transform_up_with_subqueries(|mut node| {
         if let LogicalPlan::TableScan(scan) = &mut node
@@ -69,9 +73,25 @@ pub async fn run(
         }
         Ok(Transformed::yes(node))
     })?;
-    let plan = session.query_planner().create_physical_plan(&checked(filled.data)?, session).await?;
-    let partitions = execute_stream_partitioned(plan, session.task_ctx())?;
+    let logical = checked(filled.data)?;
+    let plan = session.query_planner().create_physical_plan(&logical, session.as_ref()).await?;
+    let partitions = if let (LogicalPlan::Window(window), Some(sorted)) = (&logical, sorted_for_window(&plan))
+        && let Some(own) = window::Plan::new(window, session)?.map(Arc::new)
+    {
+        let sorted = execute_stream_partitioned(sorted, session.task_ctx())?;
+        sorted.into_iter().map(|rows| own.run(rows, session)).collect()
+    } else {
+        execute_stream_partitioned(plan, session.task_ctx())?
+    };
     Ok(partitions.into_iter().map(|batches| relabel(batches, Arc::clone(&schema))).collect())
+}
+
+/// The input of a window's plan, if it has the rows of each partition together and in order.
+fn sorted_for_window(plan: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
+    let bounded = plan.downcast_ref::<BoundedWindowAggExec>();
+    let is_sorted =
+        plan.is::<WindowAggExec>() || bounded.is_some_and(|it| it.input_order_mode == InputOrderMode::Sorted);
+    plan.children().pop().filter(|_| is_sorted).cloned()
 }
 
 struct Partition {
@@ -96,11 +116,12 @@ impl fmt::Debug for Partition {
     }
 }
 
-/// The same columns, by position, under another schema.
+/// The first columns, by position, under another schema.
 pub fn relabel(batches: Batches, schema: SchemaRef) -> Batches {
     let own = Arc::clone(&schema);
-    let relabelled =
-        batches.map(move |read| read.and_then(|read| batch(&own, read.columns().to_vec(), read.num_rows())));
+    let relabelled = batches.map(move |read| {
+        read.and_then(|read| batch(&own, read.columns()[..own.fields().len()].to_vec(), read.num_rows()))
+    });
     Box::pin(RecordBatchStreamAdapter::new(schema, relabelled))
 }
 
@@ -131,4 +152,9 @@ pub fn map(
             as Batches
     });
     changed.collect_vec()
+}
+
+/// The value of `expr` for each row.
+pub fn values(expr: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Result<ArrayRef> {
+    expr.evaluate(rows)?.into_array(rows.num_rows())
 }

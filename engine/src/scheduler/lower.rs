@@ -165,7 +165,7 @@ impl Lowering {
         let columns = columns.iter().map(|(column, _)| column.clone()).collect_vec();
         let schema = schema_of(&columns);
         Ok(map(input, &columns, move |batch| {
-            let values = exprs.iter().map(|expr| expr.evaluate(&batch)?.into_array(batch.num_rows())).try_collect()?;
+            let values = exprs.iter().map(|expr| bridge::values(expr, &batch)).try_collect()?;
             bridge::batch(&schema, values, batch.num_rows())
         }))
     }
@@ -198,7 +198,7 @@ impl Lowering {
                 _ => Input::once(self.lower(input).await?),
             });
         }
-        bridge::run(plan, inputs, schema_of(&rel.columns()), self.session()).await
+        bridge::run(plan, inputs, schema_of(&rel.columns()), &self.context.session).await
     }
 
     fn rereadable(&self, input: &Rel) -> Result<Input> {

@@ -12,6 +12,12 @@ const SCAN_ROW: f64 = 70e-9;
 const SEND_VALUE: f64 = 90e-9;
 const LOOK_UP_KEY: f64 = 1.5e-6;
 const PARSE_KEY: f64 = 0.3e-6;
+const JOIN_ROW: f64 = 250e-9;
+/// For each row, and again for each aggregate of it.
+const GROUP_ROW: f64 = 100e-9;
+const MAKE_GROUP: f64 = 700e-9;
+/// With more groups than this, its parallel workers gain nothing.
+const FEW_GROUPS: f64 = 10_000.0;
 /// At most, to join, group or sort a row.
 const WORK_ROW: f64 = 1.5e-6;
 /// How much more a row costs through an index than in a scan.
@@ -22,6 +28,11 @@ const KEY_BYTES: f64 = 8.0;
 const PAGE_ROWS: f64 = 100.0;
 const LOOKUP_KEYS: f64 = 20.0;
 const PARALLEL_REQUESTS: f64 = 4.0;
+
+/// Over a link this wide the source's own work is the limit, and a table is read over two connections or more.
+const WIDE_LINK: f64 = 100e6;
+/// Work that takes a database less than this is left to it in any case.
+const BRIEF_WORK: f64 = 0.05;
 
 /// Decoding, keeping and joining a row here, and each byte of it.
 const LOCAL_ROW: f64 = 10e-9;
@@ -85,7 +96,45 @@ fn bytes_per_second(link: Option<Link>) -> f64 {
     })
 }
 
+fn transfer(reply: &Estimate, link: Option<Link>) -> f64 {
+    let values = reply.rows * (reply.columns.len() + 1) as f64;
+    values * SEND_VALUE + (reply.bytes() + values * 2.0) / bytes_per_second(link)
+}
+
 impl Knowledge {
+    /// Whether a database next door would take much longer to join and group the rows of `rel` than to send them here.
+    pub fn is_quicker_here(&self, rel: &Rel) -> bool {
+        let link = database_of(rel).and_then(|table| table.source.link());
+        let has = |test: fn(&Rel) -> bool| rel.nodes().any(test);
+        let may_stop_early = has(|node| matches!(node, Rel::Limit { .. } | Rel::Sort { fetch: Some(_), .. }))
+            && !has(|node| matches!(node, Rel::Aggregate { .. }));
+        if bytes_per_second(link) < WIDE_LINK || may_stop_early {
+            return false;
+        }
+        let work: f64 = rel.nodes().map(|node| self.work(node)).sum();
+        let tables = rel.nodes().filter(|node| matches!(node, Rel::Scan(_)));
+        work > BRIEF_WORK
+            && work + transfer(&self.estimate(rel), link)
+                > 1.5 * tables.map(|scan| transfer(&self.estimate(scan), link) / 2.0).sum::<f64>()
+    }
+
+    /// A database's time for one node, given its inputs.
+    fn work(&self, node: &Rel) -> f64 {
+        let rows = |rel: &Rel| self.estimate(rel).rows;
+        match node {
+            Rel::Join(join) => {
+                let (left, right) = (rows(&join.left), rows(&join.right));
+                ((left + right) * JOIN_ROW).min(left.min(right) * LOOK_UP_KEY + rows(node) * JOIN_ROW)
+            }
+            Rel::Aggregate { input, groups, aggregates } if !groups.is_empty() => {
+                let (groups, passes) = (rows(node), (1 + aggregates.len()) as f64);
+                let workers = if groups < FEW_GROUPS { 2.0 } else { 1.0 };
+                (rows(input) * passes * GROUP_ROW + groups * MAKE_GROUP) / workers
+            }
+            _ => 0.0,
+        }
+    }
+
     /// The cost of `rel`, which is estimated as `estimate`.
     pub fn cost(&self, rel: &Rel, estimate: &Estimate) -> Cost {
         let mut cost = Cost { local: estimate.rows * LOCAL_ROW + estimate.bytes() * LOCAL_BYTE, ..Cost::default() };
@@ -102,8 +151,7 @@ impl Knowledge {
             let holds_back =
                 rel.nodes().any(|it| matches!(it, Rel::Aggregate { .. } | Rel::Sort { .. } | Rel::Join(_)));
             cost.silence = cost.silence.max(if holds_back { searched * WORK_ROW } else { 0.0 });
-            let values = reply.rows * (reply.columns.len() + 1) as f64;
-            cost.transfer += values * SEND_VALUE + (reply.bytes() + values * 2.0) / bytes_per_second(link);
+            cost.transfer += transfer(&reply, link);
             cost.send_key = cost.send_key.max(PARSE_KEY + KEY_BYTES / bytes_per_second(link));
             (cost.look_up_key, cost.indexed_row_factor) = (LOOK_UP_KEY, INDEXED_ROW_FACTOR);
             return;

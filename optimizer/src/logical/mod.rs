@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, TableScan, TableSource};
 use tukwila_algebra::{CheckConstants, Namer, Table};
@@ -38,9 +39,13 @@ fn source_of<T: TableSource>(scan: &TableScan) -> Option<&T> {
 /// The fragments of `plan`, each after those that it reads.
 pub fn fragments(plan: LogicalPlan, session: &SessionState, namer: &mut Namer) -> Result<Vec<Fragment>> {
     let plan = session.analyzer().execute_and_check(plan, session.config_options(), |_, _| {})?;
+    let many_joins = has_many_joins_to_order(&plan)?;
     let (plan, bodies) = repeats::share_subplans(plan)?;
     let mut optimizer = session.optimizer().clone();
     CheckConstants::add_to(&mut optimizer);
+    if many_joins {
+        optimizer.rules.retain(|rule| rule.name() != "eliminate_cross_join");
+    }
     let optimize = |plan| optimizer.optimize(in_subquery::respect_nulls(plan)?, session, |_, _| {});
 
     // A body is narrowed to what its readers use, so they go first.
@@ -56,4 +61,17 @@ pub fn fragments(plan: LogicalPlan, session: &SessionState, namer: &mut Namer) -
     let mut fragments = translator.finish();
     repeats::share_scans(&mut fragments, namer)?;
     Ok(fragments)
+}
+
+/// DataFusion's pass against cross products takes cubic time, and the join graph does its work again. It is still worth
+/// having for a short run of joins, which a source may then take as it stands, and in a recursive query, which is not ours
+/// to order.
+fn has_many_joins_to_order(plan: &LogicalPlan) -> Result<bool> {
+    let (mut joins, mut recurses) = (0, false);
+    plan.apply_with_subqueries(|node| {
+        joins += usize::from(matches!(node, LogicalPlan::Join(_)));
+        recurses |= matches!(node, LogicalPlan::RecursiveQuery(_));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(joins > 24 && !recurses)
 }

@@ -119,3 +119,26 @@ fn a_row_that_the_join_drops_is_not_divided_by() {
     let sql = "select sum(10 / o.store) from customers c join sales.orders o on o.customer = c.id where c.town = 1";
     assert_eq!(Shop::new().project.query_with(&["--set", "adaptive=off"], sql).rows(), ["2000"]);
 }
+
+#[test]
+fn a_large_grouping_is_sent_over_a_long_link_and_done_here_over_a_short_one() {
+    let shop = Shop::new();
+    for (latency, is_sent) in [("40ms", true), ("1ms", false)] {
+        let project = Project::with_catalog(&format!(
+            "[sources.sales]\nurl = '{}'\nlatency = '{latency}'\n\
+             [tables.orders]\nsource = 'sales'\ntable = 'orders'\nrows = 1_000_000",
+            shop.sales.url()
+        ));
+        let outcome = project.query("select id from orders group by id having sum(amount) = 6 and max(id) < 14");
+        assert_eq!(outcome.sorted_rows(), ["13", "6"]);
+        assert_eq!(reads(&outcome, "orders")[0].contains("GROUP BY"), is_sent, "{:?}", outcome.requests());
+    }
+}
+
+#[test]
+fn a_database_groups_once_for_all_grouping_sets() {
+    let sql = "select store, amount > 2, count(*) from sales.orders where id < 2 group by rollup (store, amount > 2)";
+    let outcome = Shop::new().project.query(sql);
+    assert_eq!(outcome.sorted_rows(), [",,2", "0,,1", "0,false,1", "1,,1", "1,false,1"]);
+    assert!(matches!(reads(&outcome, "orders")[..], [only] if only.contains("GROUP BY")), "{:?}", outcome.requests());
+}

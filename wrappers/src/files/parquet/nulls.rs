@@ -24,13 +24,16 @@ const BELOW: [[u8; 9]; 256] = {
 
 impl Nulls {
     pub fn new(valid: BooleanBuffer) -> Self {
-        let mut before = 0;
-        let halves = valid.bit_chunks().iter_padded().flat_map(|word| [word as u32, (word >> 32) as u32]);
-        let blocks = halves.chain([0]).map(|bits| {
-            before += bits.count_ones();
-            (bits, before - bits.count_ones())
-        });
-        Self { blocks: blocks.collect(), valid }
+        let (mut blocks, mut before) = (Vec::with_capacity(valid.len() / 32 + 3), 0);
+        for word in valid.bit_chunks().iter_padded() {
+            blocks.extend_from_slice(&[
+                (word as u32, before),
+                ((word >> 32) as u32, before + (word as u32).count_ones()),
+            ]);
+            before += word.count_ones();
+        }
+        blocks.push((0, before));
+        Self { blocks, valid }
     }
 
     /// Where the values of `rows` are, and which of the rows have one.
