@@ -23,5 +23,5 @@ mod server;
 mod sql;
 mod statements;
 mod text;
-mod workers;
 mod windows;
+mod workers;
