@@ -9,8 +9,8 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::{Result, exec_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 
-pub fn functions() -> [ScalarUDF; 2] {
-    [error(), super::zone::convert()]
+pub fn functions() -> impl Iterator<Item = ScalarUDF> {
+    [error(), super::zone::convert()].into_iter().chain(super::patterns::functions())
 }
 
 /// Volatile, so that it is neither folded nor moved out from under the CASE that guards it.

@@ -1,9 +1,9 @@
 //! From SQL text to DataFusion's logical plan. No I/O, and no catalog: the caller says what each table name stands for.
 //!
 //! ```text
-//! text ─► statement ─► tidy ─► references ─► spelling ─► plan ─► bags, dependent ─► coerce
-//!           tokens,    syntax   the tables    letter     Data-     plans that        when it is
-//!         parameters   reworded  it names      case      Fusion    DataFusion lacks  optimized
+//! text ─► statement ─► tidy ─► references ─► spelling, scope ─► plan ─► bags, dependent ─► coerce
+//!           tokens,    syntax   the tables    what names        Data-     plans that        when it is
+//!         parameters   reworded  it names      mean             Fusion    DataFusion lacks  optimized
 //! ```
 
 mod bags;
@@ -16,10 +16,13 @@ mod functions;
 mod hidden;
 mod mistake;
 mod operators;
+mod patterns;
 mod plan;
 mod references;
+mod scope;
 mod script;
 mod sketch;
+mod snippet;
 mod spelling;
 mod statement;
 pub mod syntax;
@@ -53,6 +56,8 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_NESTING: usize = 64;
 /// How deep a query may be, counting each operator of a chain, each join, and the views and CTEs that it reads.
 const MAX_DEPTH: usize = 256;
+/// In expressions. Twenty CTEs that each read the one before twice would otherwise take hours to plan.
+const MAX_SIZE: usize = 1_000_000;
 /// What it takes to plan a query that deep. That is more than a thread has by default.
 pub const STACK: usize = MAX_DEPTH * if cfg!(debug_assertions) { 64 << 10 } else { 16 << 10 };
 

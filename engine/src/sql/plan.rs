@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, SchemaRef, TimeUni
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, ParamValues, Result, ScalarValue, TableReference, plan_datafusion_err};
+use datafusion::common::{Column, DFSchema, ParamValues, Result, ScalarValue, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
@@ -23,7 +23,7 @@ use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 
 use super::operators::Operators;
 use super::spelling::Spelling;
-use super::{Reference, Select, SqlError, bags, dependent, first_free};
+use super::{Reference, Select, SqlError, bags, dependent, first_free, scope};
 
 /// A plan, and the names of its columns as the user knows them. These may repeat, unlike the plan's own.
 pub struct Planned {
@@ -50,17 +50,26 @@ impl Select {
         let mut spelling = Spelling::new(self, tables);
         let mut query = self.query.clone();
         spelling.respell(&mut query)?;
+        let offered =
+            |table: &LogicalPlan| table.schema().fields().iter().map(|field| spelling.offered(field.name())).collect();
+        let columns: HashMap<_, Vec<_>> =
+            tables.iter().map(|(reference, table)| (reference.key.clone(), offered(table))).collect();
+        let renamed = scope::resolve(&mut query, &columns, &self.text)?;
+        let shown = |column: &Column| match renamed.get(&column.name) {
+            Some(name) => spelling.shown(&Column::new_unqualified(name)),
+            None => spelling.shown(column),
+        };
         let plan = || {
             let mut context = Context::new(session, &self.values);
             for (reference, table) in tables {
-                let names = table.schema().fields().iter().map(|field| spelling.offered(field.name())).collect();
+                let names = columns[&reference.key].clone();
                 context.tables.insert(reference.key.clone(), Arc::new(Inlined(rename((*table).clone(), names)?)));
             }
             let types = self.values.iter().map(|value| Arc::new(Field::new("", value.data_type(), true)));
             let types = types.map(|field| Some(field).filter(|field| !(self.is_open && field.data_type().is_null())));
-            let mut scope = PlannerContext::new().with_prepare_param_data_types(types.collect());
+            let mut state = PlannerContext::new().with_prepare_param_data_types(types.collect());
             let plan =
-                SqlToRel::new(&context).sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut scope)?;
+                SqlToRel::new(&context).sql_statement_to_plan_with_context(ast::Statement::Query(query), &mut state)?;
             let plan = if self.values.is_empty() || self.is_open {
                 plan
             } else {
@@ -68,8 +77,8 @@ impl Select {
             };
             dependent::decorrelate(plan.transform_up_with_subqueries(bags::count_duplicates)?.data)
         };
-        let plan = plan().map_err(|error| self.text.planning(&error, &|column| spelling.shown(column)))?;
-        Ok(Planned { names: plan.schema().columns().iter().map(|column| spelling.shown(column)).collect(), plan })
+        let plan = plan().map_err(|error| self.text.planning(&error, &shown))?;
+        Ok(Planned { names: plan.schema().columns().iter().map(shown).collect(), plan })
     }
 }
 

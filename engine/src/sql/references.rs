@@ -11,8 +11,8 @@ use datafusion::sql::sqlparser::tokenizer::Span;
 use tukwila_wrappers::catalog::Format;
 
 use super::syntax::folded;
-use super::tidy::{File, too_deep};
-use super::{MAX_DEPTH, Select, SqlError, Text};
+use super::tidy::{File, too_deep, too_large};
+use super::{MAX_DEPTH, MAX_SIZE, Select, SqlError, Text};
 
 /// One mention of a table.
 pub struct Reference {
@@ -50,8 +50,6 @@ impl Extent {
     }
 }
 
-/// In expressions. Twenty CTEs that each read the one before twice would otherwise take hours to plan.
-const MAX_SIZE: usize = 1_000_000;
 /// What planning a table or a subquery costs, roughly, in expressions.
 const RELATION: usize = 50;
 /// The nodes that one SELECT usually stacks in a plan.
@@ -125,9 +123,7 @@ impl Walker<'_> {
         if depth > MAX_DEPTH {
             Flow::Break(Some(too_deep(self.text)))
         } else if self.size > MAX_SIZE {
-            let message =
-                "the query is too large, once its CTEs, views and nested subqueries are written out at each use";
-            Flow::Break(Some(self.text.mistake(Span::empty(), message)))
+            Flow::Break(Some(too_large(self.text)))
         } else {
             Flow::Continue(())
         }

@@ -12,8 +12,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::sqlparser::ast::{self, Expr, Ident, ObjectNamePart, VisitMut, VisitorMut};
 use itertools::Itertools;
 
-use super::syntax::column_name;
-use super::tidy::using;
+use super::syntax::{column_name, constraint};
 use super::{Reference, Result, Select, SqlError};
 
 pub struct Spelling<'s> {
@@ -62,6 +61,17 @@ impl<'s> Spelling<'s> {
         if self.kept.is_empty() { Ok(()) } else { query.visit(self).break_value().map_or(Ok(()), Err) }
     }
 
+    fn respell_using(&self, tables: &mut ast::TableWithJoins) -> ControlFlow<SqlError> {
+        let lists = tables.joins.iter_mut().filter_map(|join| match constraint(&mut join.join_operator)? {
+            ast::JoinConstraint::Using(names) => Some(names),
+            _ => None,
+        });
+        lists.flatten().flat_map(|name| &mut name.0).try_for_each(|name| match name {
+            ObjectNamePart::Identifier(name) => self.respell_name(name),
+            ObjectNamePart::Function(_) => ControlFlow::Continue(()),
+        })
+    }
+
     fn respell_name(&self, name: &mut Ident) -> ControlFlow<SqlError> {
         let spellings = self.kept.get(&name.value.to_ascii_lowercase()).filter(|_| name.quote_style.is_none());
         let Some(spellings) = spellings else { return ControlFlow::Continue(()) };
@@ -94,11 +104,12 @@ impl VisitorMut for Spelling<'_> {
                 self.respell_name(alias)?;
             }
         }
-        let names = select.from.iter_mut().flat_map(using::lists).flatten().flat_map(|name| &mut name.0);
-        names.into_iter().try_for_each(|name| match name {
-            ObjectNamePart::Identifier(name) => self.respell_name(name),
-            ObjectNamePart::Function(_) => ControlFlow::Continue(()),
-        })
+        select.from.iter_mut().try_for_each(|tables| self.respell_using(tables))
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<SqlError> {
+        let ast::TableFactor::NestedJoin { table_with_joins, .. } = factor else { return ControlFlow::Continue(()) };
+        self.respell_using(table_with_joins)
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<SqlError> {

@@ -1,6 +1,7 @@
 //! Reads and builds small pieces of sqlparser's tree.
 
 use std::mem::replace;
+use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::*;
 
@@ -55,4 +56,45 @@ pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 
 pub fn table_alias(name: Ident) -> TableAlias {
     TableAlias { explicit: true, name, columns: vec![], at: None }
+}
+
+pub fn quoted(name: &str) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+pub fn not(test: Expr) -> Expr {
+    Expr::UnaryOp { op: UnaryOperator::Not, expr: test.into() }
+}
+
+pub fn is_named(call: &Function, name: &str) -> bool {
+    matches!(&call.name.0[..], [ObjectNamePart::Identifier(own)] if folded(own) == name)
+}
+
+pub fn unnamed(argument: &FunctionArg) -> Option<&Expr> {
+    if let FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) = argument { Some(expr) } else { None }
+}
+
+/// Those of a call, unless one has a name or is `*`.
+pub fn arguments(call: &Function) -> Option<Vec<&Expr>> {
+    let FunctionArguments::List(list) = &call.args else { return None };
+    list.args.iter().map(unnamed).collect()
+}
+
+/// How many expressions it is made of.
+pub fn size(expr: &Expr) -> usize {
+    let mut count = 0;
+    _ = visit_expressions(expr, |_| {
+        count += 1;
+        ControlFlow::<()>::Continue(())
+    });
+    count
+}
+
+pub fn constraint(operator: &mut JoinOperator) -> Option<&mut JoinConstraint> {
+    use JoinOperator::*;
+    match operator {
+        Join(on) | Inner(on) | Left(on) | LeftOuter(on) | Right(on) | RightOuter(on) | FullOuter(on) => Some(on),
+        LeftSemi(on) | RightSemi(on) | LeftAnti(on) | RightAnti(on) => Some(on),
+        _ => None,
+    }
 }

@@ -3,6 +3,7 @@
 
 mod grouping_sets;
 mod in_subquery;
+mod null_safe;
 mod repeats;
 mod translate;
 
@@ -46,7 +47,11 @@ pub fn fragments(plan: LogicalPlan, session: &SessionState, namer: &mut Namer) -
     if many_joins {
         optimizer.rules.retain(|rule| rule.name() != "eliminate_cross_join");
     }
-    let optimize = |plan| optimizer.optimize(in_subquery::respect_nulls(plan)?, session, |_, _| {});
+    null_safe::ExtractEqualities::add_to(&mut optimizer);
+    let optimize = |plan| {
+        let plan = optimizer.optimize(in_subquery::respect_nulls(plan)?, session, |_, _| {})?;
+        null_safe::make_keys(plan, session)
+    };
 
     // A body is narrowed to what its readers use, so they go first.
     let mut plans = vec![optimize(plan)?];

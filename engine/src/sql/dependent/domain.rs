@@ -1,5 +1,6 @@
 //! The values that a subquery depends on, and the subquery computed for all of them at once.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -7,14 +8,15 @@ use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result,
 use datafusion::functions::expr_fn::coalesce;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder as Builder,
-    SkipType, Subquery, ident, lit,
+    Aggregate, Distinct, DistinctOn, Expr, ExprFunctionExt, FetchType, Join, Limit, LogicalPlan,
+    LogicalPlanBuilder as Builder, Operator, SkipType, SortExpr, Subquery, Union, Values, binary_expr, ident, lit,
 };
 use itertools::Itertools;
 
 use super::Names;
-use super::plain::{is_correlated, offers, outer_columns};
+use super::plain::{is_correlated, is_lateral, offers, outer_columns};
 
 pub struct Domain {
     /// Each outer column, and what it is called here.
@@ -24,11 +26,16 @@ pub struct Domain {
 }
 
 impl Domain {
-    pub(super) fn new(outer: &LogicalPlan, subquery: &Subquery, names: &mut Names) -> Result<Self> {
-        let columns = outer_columns(&subquery.subquery).into_iter();
-        let names = columns.unique().map(|column| (column, names.next("domain"))).collect_vec();
+    pub(super) fn new(outer: &LogicalPlan, subquery: &LogicalPlan, names: &mut Names) -> Result<Self> {
+        let Self { names, values } = Self::of(outer, outer_columns(subquery), names)?;
+        Ok(Self { values: Builder::from(values).distinct()?.build()?, names })
+    }
+
+    /// One value for each outer row, which will do for a subquery that treats each on its own.
+    pub(super) fn of(outer: &LogicalPlan, columns: Vec<Column>, names: &mut Names) -> Result<Self> {
+        let names = columns.into_iter().unique().map(|column| (column, names.next("domain"))).collect_vec();
         let values = names.iter().map(|(column, name)| Expr::Column(column.clone()).alias(name));
-        Ok(Self { values: Builder::from(outer.clone()).project(values)?.distinct()?.build()?, names })
+        Ok(Self { values: Builder::from(outer.clone()).project(values)?.build()?, names })
     }
 
     /// Its columns in a plan that it has been spread over.
@@ -48,8 +55,21 @@ impl Domain {
     pub(super) fn spread(&self, plan: &LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
         match plan {
             _ if self.names.is_empty() => Ok(plan.clone()),
+            LogicalPlan::EmptyRelation(one) if one.produce_one_row => Ok(self.values.clone()),
             _ if !is_correlated(plan) => Builder::from(plan.clone()).cross_join(self.values.clone())?.build(),
             LogicalPlan::Sort(sort) => self.spread(&sort.input, names),
+            LogicalPlan::Subquery(lateral) => self.spread(&lateral.subquery, names),
+            LogicalPlan::Values(Values { values, schema }) => {
+                let row = |row: &Vec<Expr>| {
+                    let named = row.iter().zip(schema.fields()).map(|(value, field)| value.clone().alias(field.name()));
+                    self.spread(&Builder::empty(true).project(named)?.build()?, names)
+                };
+                union(values.iter().map(row).try_collect()?)
+            }
+            LogicalPlan::Distinct(Distinct::On(on)) => {
+                let (rows, order) = (self.spread(&on.input, names)?, on.sort_expr.as_deref().unwrap_or_default());
+                self.listed(on, self.numbered(rows, &on.on_expr, order, 0..1, names)?)
+            }
             LogicalPlan::Limit(limit) => self.limit(limit, names),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, names),
             LogicalPlan::Join(join) => self.join(join, names),
@@ -60,8 +80,7 @@ impl Domain {
                     let ordered = [columns(input), self.columns(&rows)?].concat();
                     inputs.push(Builder::from(rows).project(ordered)?.build()?);
                 }
-                let first = Builder::from(inputs.remove(0));
-                inputs.into_iter().try_fold(first, Builder::union)?.build()
+                self::union(inputs)
             }
             LogicalPlan::Projection(projection) => {
                 let rows = self.spread(&projection.input, names)?;
@@ -87,8 +106,7 @@ impl Domain {
 
     /// Makes one node read `own` in place of the outer columns, and start its windows afresh for each value.
     fn bind(&self, node: LogicalPlan, own: &[Expr]) -> Result<LogicalPlan> {
-        let moves = self.names.iter().map(|(outer, _)| outer).zip(own.iter().filter_map(Expr::try_as_col));
-        let node = redirect(node, &moves.collect_vec())?;
+        let node = redirect(node, &self.moves(own))?;
         let preserver = NamePreserver::new(&node);
         let bound = node.map_expressions(|expr| {
             let name = preserver.save(&expr);
@@ -115,26 +133,48 @@ impl Domain {
         else {
             return not_impl_err!("a LIMIT or OFFSET that is not a plain number, in a correlated subquery");
         };
+        let places = skip as u64..fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
         let (input, order) = match &*limit.input {
             LogicalPlan::Sort(sort) => (&sort.input, &sort.expr[..]),
             LogicalPlan::Projection(projection) if is_sorted(&projection.input) => {
                 let limit = LogicalPlan::Limit(Limit { input: Arc::clone(&projection.input), ..limit.clone() });
                 return self.spread(&Builder::from(limit).project(projection.expr.clone())?.build()?, names);
             }
+            LogicalPlan::Distinct(Distinct::On(on @ DistinctOn { sort_expr: Some(order), .. })) => {
+                let firsts = self.numbered(self.spread(&on.input, names)?, &on.on_expr, order, 0..1, names)?;
+                let kept = self.numbered(firsts, &[], order, places, names)?;
+                return self.listed(on, kept);
+            }
             input if is_sorted(input) => return not_impl_err!("a LIMIT outside the subquery that has its ORDER BY"),
             _ => (&limit.input, &[][..]),
         };
-        let rows = self.spread(input, names)?;
+        self.numbered(self.spread(input, names)?, &[], order, places, names)
+    }
+
+    /// Of the rows of each value and each group, those at these places in the order.
+    fn numbered(
+        &self,
+        rows: LogicalPlan,
+        groups: &[Expr],
+        order: &[SortExpr],
+        places: Range<u64>,
+        names: &mut Names,
+    ) -> Result<LogicalPlan> {
         let (own, kept, place) = (self.columns(&rows)?, columns(&rows), names.next("place"));
-        let order = order
-            .iter()
-            .map(|key| Ok(key.with_expr(self.bind_expr(key.expr.clone(), &own)?.data)))
-            .collect::<Result<Vec<_>>>()?;
-        let number = row_number().partition_by(own);
-        let number = if order.is_empty() { number } else { number.order_by(order) };
-        let numbered = Builder::from(rows).window([number.build()?.alias(&place)])?;
-        let last = fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
-        numbered.filter(ident(&place).gt(lit(skip as u64)).and(ident(&place).lt_eq(lit(last))))?.project(kept)?.build()
+        let number = row_number().partition_by(groups.to_vec());
+        let number = if order.is_empty() { number } else { number.order_by(order.to_vec()) };
+        let numbered = Builder::from(rows).window([self.bind_expr(number.build()?, &own)?.data.alias(&place)])?;
+        let is_kept = ident(&place).gt(lit(places.start)).and(ident(&place).lt_eq(lit(places.end)));
+        numbered.filter(is_kept)?.project(kept)?.build()
+    }
+
+    /// The select list of a DISTINCT ON, over the rows that it keeps.
+    fn listed(&self, on: &DistinctOn, rows: LogicalPlan) -> Result<LogicalPlan> {
+        let own = self.columns(&rows)?;
+        let items = on.select_expr.iter().zip(on.schema.iter()).map(|(item, (table, field))| {
+            Ok(self.bind_expr(item.clone().unalias(), &own)?.data.alias_qualified(table.cloned(), field.name()))
+        });
+        Builder::from(rows).project([items.collect::<Result<_>>()?, own].concat())?.build()
     }
 
     fn aggregate(&self, aggregate: &Aggregate, names: &mut Names) -> Result<LogicalPlan> {
@@ -168,28 +208,55 @@ impl Domain {
             .build()
     }
 
-    /// The domain goes into one side, which must be one whose rows the join keeps or drops each on its own.
+    /// The domain goes into one side if the join keeps or drops each of its rows on its own, and else into both.
     fn join(&self, join: &Join, names: &mut Names) -> Result<LogicalPlan> {
         use JoinType::*;
-        let mut join = join.clone();
-        let side = match (is_correlated(&join.left), is_correlated(&join.right), join.join_type) {
+        let (mut join, is_lateral) = (join.clone(), is_lateral(join));
+        let side = match (is_correlated(&join.left), is_correlated(&join.right) && !is_lateral, join.join_type) {
             (_, false, Inner | Left | LeftSemi | LeftAnti) => &mut join.left,
-            (false, _, Inner | Right) => &mut join.right,
-            _ => {
-                return not_impl_err!(
-                    "a subquery that reads the outer query on both sides of a join, or on its optional side"
-                );
-            }
+            (false, _, Inner | Right | RightSemi | RightAnti) => &mut join.right,
+            _ => return self.join_both(join, names),
         };
         *side = Arc::new(self.spread(side, names)?);
         let own = self.columns(side)?;
+        if is_lateral {
+            join.right = Arc::new(marked(redirect_all(Arc::unwrap_or_clone(join.right), &self.moves(&own))?));
+        }
         self.bind(LogicalPlan::Join(join), &own)?.recompute_schema()
+    }
+
+    fn join_both(&self, mut join: Join, names: &mut Names) -> Result<LogicalPlan> {
+        let output = join.schema.iter().map(Expr::from).collect_vec();
+        let (left, right) = (self.spread(&join.left, names)?, self.spread(&join.right, names)?);
+        let (ours, copies) = (self.columns(&left)?, self.names.iter().map(|_| names.next("copy")).collect_vec());
+        let renamed = self.columns(&right)?.into_iter().zip(&copies).map(|(column, name)| column.alias(name));
+        let right = Builder::from(right).project(columns(&join.right).into_iter().chain(renamed))?.build()?;
+        let pairs = ours.iter().cloned().zip(copies.iter().map(ident)).collect_vec();
+        let tests = pairs.iter().cloned().map(is_same);
+        join.filter = conjunction(join.filter.take().into_iter().chain(tests));
+        (join.left, join.right) = (left.into(), right.into());
+        let own = pairs.into_iter().zip(&self.names).map(|((left, right), (_, name))| match join.join_type {
+            JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => right.alias(name),
+            JoinType::Full => coalesce(vec![left, right]).alias(name),
+            _ => left,
+        });
+        let output = output.into_iter().chain(own).collect_vec();
+        Builder::from(self.bind(LogicalPlan::Join(join), &ours)?.recompute_schema()?).project(output)?.build()
+    }
+
+    fn moves<'m>(&'m self, own: &'m [Expr]) -> Vec<(&'m Column, &'m Column)> {
+        self.names.iter().map(|(outer, _)| outer).zip(own.iter().filter_map(Expr::try_as_col)).collect()
     }
 }
 
 /// Makes the subqueries of `node` read the second of each pair of outer columns in place of the first.
 fn redirect(node: LogicalPlan, moves: &[(&Column, &Column)]) -> Result<LogicalPlan> {
     let moves = moves.iter().copied().filter(|(from, _)| !offers(&node, from)).collect_vec();
+    Ok(node.map_subqueries(|subquery| redirect_all(subquery, &moves).map(Transformed::yes))?.data)
+}
+
+/// Does the same throughout `plan`.
+fn redirect_all(plan: LogicalPlan, moves: &[(&Column, &Column)]) -> Result<LogicalPlan> {
     let redirect_expr = |mut expr: Expr| {
         if let Expr::OuterReferenceColumn(_, column) = &mut expr
             && let Some((_, to)) = moves.iter().find(|(from, _)| *from == column)
@@ -203,18 +270,35 @@ fn redirect(node: LogicalPlan, moves: &[(&Column, &Column)]) -> Result<LogicalPl
             whole.outer_ref_columns = whole.subquery.all_out_ref_exprs();
         }
         let preserver = NamePreserver::new(&inner);
-        let inner = redirect(inner, &moves)?.map_expressions(|expr| {
+        let inner = redirect(inner, moves)?.map_expressions(|expr| {
             let name = preserver.save(&expr);
             Ok(expr.transform_up(redirect_expr)?.update_data(|expr| name.restore(expr)))
         });
         Ok(Transformed::yes(inner?.data))
     };
-    Ok(node.map_subqueries(|subquery| subquery.transform_up(redirect_node))?.data)
+    Ok(plan.transform_up(redirect_node)?.data)
+}
+
+/// `plan` as the right side of a lateral join.
+pub fn marked(plan: LogicalPlan) -> LogicalPlan {
+    let outer_ref_columns = plan.all_out_ref_exprs();
+    LogicalPlan::Subquery(Subquery { subquery: plan.into(), outer_ref_columns, spans: Default::default() })
+}
+
+fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
+    match inputs.len() {
+        1 => Ok(inputs.remove(0)),
+        _ => Union::try_new_with_loose_types(inputs.into_iter().map(Arc::new).collect()).map(LogicalPlan::Union),
+    }
+}
+
+fn is_same((left, right): (Expr, Expr)) -> Expr {
+    binary_expr(left, Operator::IsNotDistinctFrom, right)
 }
 
 fn is_sorted(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::Sort(_) => true,
+        LogicalPlan::Sort(_) | LogicalPlan::Distinct(Distinct::On(DistinctOn { sort_expr: Some(_), .. })) => true,
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
             is_sorted(plan.inputs()[0])
         }
@@ -234,16 +318,8 @@ pub fn join(
     keys: Vec<(Expr, Expr)>,
     condition: Option<Expr>,
 ) -> Result<LogicalPlan> {
-    let condition = condition.or(keys.is_empty().then(|| lit(true)));
-    Join::try_new(
-        left.into(),
-        right.into(),
-        keys,
-        condition,
-        kind,
-        JoinConstraint::On,
-        NullEquality::NullEqualsNull,
-        false,
-    )
-    .map(LogicalPlan::Join)
+    let condition = conjunction(keys.into_iter().map(is_same).chain(condition)).or(Some(lit(true)));
+    let nulls = NullEquality::NullEqualsNothing;
+    Join::try_new(left.into(), right.into(), vec![], condition, kind, JoinConstraint::On, nulls, false)
+        .map(LogicalPlan::Join)
 }

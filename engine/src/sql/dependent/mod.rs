@@ -1,5 +1,5 @@
-//! Turns into joins the subqueries that DataFusion cannot, or would get wrong: any EXISTS or IN outside a filter, any
-//! LATERAL, and those that are correlated in a way that is not [`plain`].
+//! Turns into joins the subqueries that DataFusion cannot, or would get wrong: ANY and ALL, EXISTS or IN outside a
+//! filter, those [of a join](joins), and those that are correlated in a way that is not [`plain`].
 //!
 //! Such a subquery is computed once for all values that it depends on, its [`Domain`], and joined back on them:
 //!
@@ -9,18 +9,19 @@
 //! ```
 
 mod domain;
+mod joins;
 mod plain;
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, JoinType, Result, ScalarValue};
-use datafusion::functions_aggregate::expr_fn::{count, first_value};
-use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::common::{Column, JoinType, Result, ScalarValue, not_impl_err};
+use datafusion::functions_aggregate::expr_fn::{count, first_value, max, min};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder as Builder, Subquery, SubqueryAlias, ident, lit, when,
+    Expr, Filter, LogicalPlan, LogicalPlanBuilder as Builder, Operator, Subquery, binary_expr, ident, lit, when,
 };
 
 use self::domain::{Domain, columns, join};
@@ -32,15 +33,28 @@ pub fn decorrelate(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Inputs go first and subqueries last, so that by a subquery's turn it reads no query but the one around it.
 fn visit(node: LogicalPlan, names: &mut Names) -> Result<Transformed<LogicalPlan>> {
-    use LogicalPlan::{Aggregate, Filter, Join, Projection, Sort, Window};
+    use LogicalPlan::{Aggregate, Filter, Join, Projection, Sort, Subquery, Window};
     let node = match node {
-        Join(join) => lateral(join, names)?,
+        Join(join) => return joins::visit_join(join, names).map(Transformed::yes),
         Projection(_) | Filter(_) | Aggregate(_) | Sort(_) | Window(_) => {
-            join_subqueries(node.map_children(|input| visit(input, names))?.data, names)?
+            join_subqueries(visit_inputs(node, names)?, names)?.data
         }
-        _ => node.map_children(|input| visit(input, names))?,
+        _ => visit_inputs(node, names)?,
     };
-    Ok(Transformed::yes(node.data.map_subqueries(|subquery| visit(subquery, names))?.data))
+    let mut node = node.map_subqueries(|subquery| visit(subquery, names))?.data;
+    if let Subquery(whole) = &mut node {
+        whole.outer_ref_columns = whole.subquery.all_out_ref_exprs();
+    }
+    Ok(Transformed::yes(node))
+}
+
+fn visit_inputs(node: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
+    Ok(node.map_children(|input| visit(unmarked(input), names))?.data)
+}
+
+/// Without the node that marks a lateral subquery.
+fn unmarked(plan: LogicalPlan) -> LogicalPlan {
+    if let LogicalPlan::Subquery(marked) = plan { unmarked(Arc::unwrap_or_clone(marked.subquery)) } else { plan }
 }
 
 /// Hands out names that no other column or alias of the query has.
@@ -92,32 +106,6 @@ fn join_subqueries(mut node: LogicalPlan, names: &mut Names) -> Result<Transform
     Builder::from(node).project(output)?.build().map(Transformed::yes)
 }
 
-fn lateral(mut lateral: Join, names: &mut Names) -> Result<Transformed<LogicalPlan>> {
-    let (body, alias) = match &*lateral.right {
-        LogicalPlan::SubqueryAlias(SubqueryAlias { input, alias, .. }) => (&**input, Some(alias.clone())),
-        right => (right, None),
-    };
-    let subquery = match body {
-        LogicalPlan::Subquery(subquery)
-            if matches!(lateral.join_type, JoinType::Inner | JoinType::Left)
-                && plain::depends_only_on(subquery, lateral.left.schema()) =>
-        {
-            subquery
-        }
-        _ => return LogicalPlan::Join(lateral).map_children(|input| visit(input, names)),
-    };
-    let (output, rows) =
-        (lateral.schema.columns(), shared(visit(LogicalPlan::clone(&lateral.left), names)?.data, names)?);
-    let domain = Domain::new(&rows, subquery, names)?;
-    let mut right = visit(domain.spread(&subquery.subquery, names)?, names)?.data;
-    if let Some(alias) = alias {
-        right = Builder::from(right).alias(alias)?.build()?;
-    }
-    let condition = conjunction(lateral.on.drain(..).map(|(left, right)| left.eq(right)).chain(lateral.filter));
-    let keys = domain.keys(&right)?;
-    Builder::from(join(rows, right, lateral.join_type, keys, condition)?).project(output)?.build().map(Transformed::yes)
-}
-
 /// `plan` under an alias, which the optimizer computes once for all its readers, but with the columns that it had.
 fn shared(plan: LogicalPlan, names: &mut Names) -> Result<LogicalPlan> {
     let (columns, alias) = (plan.schema().columns(), names.next("outer"));
@@ -158,8 +146,24 @@ impl Joiner<'_> {
                     .when(is_unknown, lit(ScalarValue::Boolean(None)))
                     .otherwise(lit(negated))
             }
+            Expr::SetComparison(comparison) => self.compare(comparison),
             other => Ok(other),
         }
+    }
+
+    /// A value is greater than any row's if it is greater than the least, and so on. ALL is NOT ANY of the opposite.
+    fn compare(&mut self, SetComparison { expr, subquery, op, quantifier }: SetComparison) -> Result<Expr> {
+        let summary = |value: Expr| [count(lit(1)), count(value.clone()), min(value.clone()), max(value)];
+        let ([rows, values, least, greatest], is_any) =
+            (self.summarize(&subquery, summary)?, quantifier == SetQuantifier::Any);
+        let found = match if is_any { Some(op) } else { op.negate() } {
+            Some(op @ (Operator::Gt | Operator::GtEq)) => binary_expr(*expr.clone(), op, least),
+            Some(op @ (Operator::Lt | Operator::LtEq)) => binary_expr(*expr.clone(), op, greatest),
+            Some(Operator::NotEq) => expr.clone().not_eq(least).or(expr.clone().not_eq(greatest)),
+            _ => return not_impl_err!("{op} {quantifier} (subquery)"),
+        };
+        let is_unknown = rows.clone().gt(lit(0i64)).and(expr.is_null().or(values.lt(rows)));
+        when(found, lit(is_any)).when(is_unknown, lit(ScalarValue::Boolean(None))).otherwise(lit(!is_any))
     }
 
     /// Aggregates of the subquery's first column for each outer row. Where it has no rows, they may be NULL.
@@ -188,7 +192,7 @@ impl Joiner<'_> {
     }
 
     fn spread(&mut self, subquery: &Subquery) -> Result<(Domain, LogicalPlan, Expr)> {
-        let domain = Domain::new(&self.rows, subquery, self.names)?;
+        let domain = Domain::new(&self.rows, &subquery.subquery, self.names)?;
         let rows = visit(domain.spread(&subquery.subquery, self.names)?, self.names)?.data;
         let first = subquery.subquery.schema().columns().into_iter().next();
         Ok((domain, rows, first.map_or(lit(1), Expr::Column)))

@@ -2,9 +2,9 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinType};
-use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator, Subquery};
+use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, Join, LogicalPlan, Operator, Subquery};
 
 /// The kind of node that holds a subquery.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,13 +34,14 @@ pub fn needs_join(expr: &Expr, place: Place, outer: &DFSchema) -> bool {
         Expr::Exists(Exists { subquery, .. }) | Expr::InSubquery(InSubquery { subquery, .. }) => {
             (subquery, place == Place::Filter && pulls_up(&subquery.subquery, false))
         }
+        Expr::SetComparison(SetComparison { subquery, .. }) => (subquery, false),
         _ => return false,
     };
     let holds_another = || subquery.subquery.exists(|node| Ok(!subqueries(node).is_empty())).unwrap_or(true);
     (!is_plain || is_correlated(&subquery.subquery) && holds_another()) && depends_only_on(subquery, outer)
 }
 
-pub fn depends_only_on(subquery: &Subquery, outer: &DFSchema) -> bool {
+fn depends_only_on(subquery: &Subquery, outer: &DFSchema) -> bool {
     outer_columns(&subquery.subquery).iter().all(|column| outer.has_column(column))
 }
 
@@ -50,16 +51,37 @@ pub fn is_correlated(plan: &LogicalPlan) -> bool {
 
 /// What `plan` reads of the queries around it, also from within its own subqueries.
 pub fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
-    let direct = plan.all_out_ref_exprs().into_iter().filter_map(|expr| match expr {
-        Expr::OuterReferenceColumn(_, column) => Some(column),
-        _ => None,
+    let mut columns = vec![];
+    _ = plan.apply_expressions(|expr| {
+        expr.apply(|expr| {
+            if let Expr::OuterReferenceColumn(_, column) = expr {
+                columns.push(column.clone());
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
     });
-    let (mut columns, mut nodes): (Vec<_>, _) = (direct.collect(), vec![plan]);
-    while let Some(node) = nodes.pop() {
-        columns.extend(subqueries(node).iter().flat_map(outer_columns).filter(|column| !offers(node, column)));
-        nodes.extend(node.inputs());
+    columns.extend(subqueries(plan).iter().flat_map(outer_columns).filter(|column| !offers(plan, column)));
+    match plan {
+        LogicalPlan::Join(join) => {
+            columns.extend(outer_columns(&join.left));
+            columns.extend(outer_columns(&join.right).into_iter().filter(|column| !is_beside(join, column)));
+        }
+        _ => columns.extend(plan.inputs().into_iter().flat_map(outer_columns)),
     }
     columns
+}
+
+/// Whether the right side reads the left.
+pub fn is_lateral(join: &Join) -> bool {
+    outer_columns(&join.right).iter().any(|column| is_beside(join, column))
+}
+
+/// Whether an outer column of the right side is one of the left. DataFusion marks a lateral subquery with a node, unless
+/// only subqueries within it read outer columns.
+fn is_beside(join: &Join, column: &Column) -> bool {
+    let is_marked = || join.right.exists(|node| Ok(matches!(node, LogicalPlan::Subquery(_)))).unwrap_or(false);
+    let is_it = |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(_, own) if own == column);
+    join.left.schema().has_column(column) && (is_marked() || !join.right.all_out_ref_exprs().iter().any(is_it))
 }
 
 /// Whether a subquery of `node` finds this column there, and looks no further out.
@@ -99,7 +121,7 @@ fn pulls_up(plan: &LogicalPlan, is_aggregated: bool) -> bool {
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => below(is_aggregated),
         LogicalPlan::Distinct(Distinct::All(_)) => below(true),
         LogicalPlan::Aggregate(groups) => !matches!(groups.group_expr[..], [] | [Expr::GroupingSet(_)]) && below(true),
-        LogicalPlan::Join(join) => join.join_type == JoinType::Inner && below(is_aggregated),
+        LogicalPlan::Join(join) => join.join_type == JoinType::Inner && !is_lateral(join) && below(is_aggregated),
         _ => false,
     }
 }

@@ -16,6 +16,11 @@ pub fn too_deep(text: &Text) -> SqlError {
         .help("each operator of a chain, each join, and each subquery, CTE and view counts")
 }
 
+pub fn too_large(text: &Text) -> SqlError {
+    let message = "the query is too large, once its CTEs, views and nested subqueries are written out at each use";
+    text.mistake(Span::empty(), message)
+}
+
 pub fn is_too_deep(expr: &Expr) -> bool {
     struct Depth(usize);
     impl Visitor for Depth {

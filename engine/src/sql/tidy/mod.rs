@@ -2,8 +2,10 @@
 
 mod chains;
 mod columns;
+mod grouping;
+mod rows;
 mod shorthand;
-pub mod using;
+mod windows;
 
 use std::collections::HashMap;
 use std::mem::take;
@@ -13,9 +15,10 @@ use datafusion::sql::sqlparser::ast::*;
 use datafusion::sql::sqlparser::tokenizer::Span;
 use tukwila_wrappers::catalog::{Format, Location};
 
-pub use self::chains::{is_too_deep, too_deep};
-use super::syntax::{folded, number, string, table_alias};
-use super::{MAX_DEPTH, Result, SqlError, Text, first_free, mask};
+pub use self::chains::{is_too_deep, too_deep, too_large};
+use self::windows::Windows;
+use super::syntax::{folded, number, size, string, table_alias};
+use super::{MAX_DEPTH, MAX_SIZE, Result, SqlError, Text, first_free, mask};
 
 /// The error names what is not supported.
 type Reworded<T = ()> = std::result::Result<T, &'static str>;
@@ -33,7 +36,8 @@ pub struct Notes {
 }
 
 pub fn tidy(query: &mut Query, text: &Text) -> Result<Notes> {
-    let mut tidier = Tidier { text, notes: Notes::default(), depth: 0, levels: vec![], calls: 0 };
+    let mut tidier =
+        Tidier { text, notes: Notes::default(), depth: 0, levels: vec![], calls: 0, windows: vec![], size: 0 };
     VisitMut::visit(query, &mut tidier).break_value().map_or(Ok(tidier.notes), Err)
 }
 
@@ -45,6 +49,10 @@ struct Tidier<'t> {
     levels: Vec<usize>,
     /// Of table functions.
     calls: usize,
+    /// Of each open query and SELECT.
+    windows: Vec<Windows>,
+    /// The expressions that rewording has made. Some of it copies what it rewords, at each level.
+    size: usize,
 }
 
 type Flow = ControlFlow<SqlError>;
@@ -73,11 +81,14 @@ impl VisitorMut for Tidier<'_> {
                 }
             }
         }
-        self.refusing(columns::order_by_position(query))?;
-        self.refusing(using::spell_out(query))
+        // Its ORDER BY may use the windows of its SELECT.
+        let windows = self.refusing(query.body.as_select().map(Windows::of).transpose())?;
+        self.windows.push(windows.unwrap_or_default());
+        self.refusing(columns::order_by_position(query))
     }
 
     fn post_visit_query(&mut self, _: &mut Query) -> Flow {
+        self.windows.pop();
         self.depth -= self.levels.pop().unwrap_or(0);
         Flow::Continue(())
     }
@@ -86,15 +97,24 @@ impl VisitorMut for Tidier<'_> {
         self.refuse(select.into.is_some(), "SELECT INTO")?;
         self.refuse(select.exclude.is_some(), "EXCLUDE anywhere but after `*`")?;
         columns::name(&mut select.projection, &mut self.notes.aliases);
-        select.selection.iter_mut().for_each(shorthand::spell_out_row_tests);
+        select.selection.iter_mut().for_each(rows::simplify);
+        let windows = self.refusing(Windows::of(select))?;
+        self.windows.push(windows);
+        select.named_window.clear();
+        if let Some(Distinct::On(keys)) = &mut select.distinct {
+            keys.iter_mut().for_each(|key| *key = grouping::listed(key, &select.projection).clone());
+        }
+        self.refusing(grouping::spell_out(select))
+    }
+
+    fn post_visit_select(&mut self, _: &mut Select) -> Flow {
+        self.windows.pop();
         Flow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> Flow {
-        use TableFactor::{Derived, Function, Table};
+        use TableFactor::{Derived, Table};
         self.refuse(matches!(factor, Table { sample: Some(_), .. } | Derived { sample: Some(_), .. }), "TABLESAMPLE")?;
-        let ordinality = matches!(factor, Table { with_ordinality: true, .. } | Function { with_ordinality: true, .. });
-        self.refuse(ordinality, "WITH ORDINALITY")?;
         let Table { name, alias, args, with_hints, .. } = factor else { return Flow::Continue(()) };
         self.refuse(!with_hints.is_empty(), "a table hint")?;
         let [ObjectNamePart::Identifier(name)] = &mut name.0[..] else { return Flow::Continue(()) };
@@ -117,7 +137,17 @@ impl VisitorMut for Tidier<'_> {
         if let Expr::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. } = expr {
             chains::balance_logic(expr);
         }
-        self.refusing(shorthand::spell_out(expr))
+        if let Expr::Function(Function { over: Some(window), .. }) = expr {
+            let spelled = self.windows.last().map(|windows| windows.spell_out(window).map(drop));
+            self.refusing(spelled.transpose())?;
+            self.size += size(expr);
+        }
+        self.refusing(shorthand::spell_out(expr))?;
+        if let Some(spelled) = self.refusing(rows::spelled_out(expr))? {
+            *expr = spelled;
+            self.size += size(expr);
+        }
+        if self.size > MAX_SIZE { Flow::Break(too_large(self.text)) } else { Flow::Continue(()) }
     }
 
     fn post_visit_expr(&mut self, _: &mut Expr) -> Flow {
@@ -127,16 +157,13 @@ impl VisitorMut for Tidier<'_> {
 }
 
 impl Tidier<'_> {
-    fn refuse(&self, present: bool, what: &str) -> Flow {
-        if present {
-            Flow::Break(self.text.mistake(Span::empty(), format!("{what} is not supported")))
-        } else {
-            Flow::Continue(())
-        }
+    fn refuse(&self, present: bool, what: &'static str) -> Flow {
+        self.refusing(if present { Err(what) } else { Ok(()) })
     }
 
-    fn refusing(&self, outcome: Reworded) -> Flow {
-        outcome.map_or_else(|what| self.refuse(true, what), Flow::Continue)
+    fn refusing<T>(&self, outcome: Reworded<T>) -> ControlFlow<SqlError, T> {
+        let refusal = |what| ControlFlow::Break(self.text.mistake(Span::empty(), format!("{what} is not supported")));
+        outcome.map_or_else(refusal, ControlFlow::Continue)
     }
 
     /// The file that a function such as `read_csv` names.

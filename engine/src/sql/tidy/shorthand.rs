@@ -4,18 +4,27 @@ use std::mem::take;
 
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::*;
-use datafusion::sql::sqlparser::parser::Parser;
 use itertools::Itertools;
 use tukwila_wrappers::parse;
 
 use super::Reworded;
-use crate::sql::dialect::Tukwila;
+use crate::sql::patterns::strftime;
 use crate::sql::syntax::{binary, call, folded, string, take_expr, text};
 
 pub fn spell_out(expr: &mut Expr) -> Reworded {
     *expr = match expr {
         // DataFusion would take the pattern for a regular expression.
-        Expr::SimilarTo { .. } => return Err("SIMILAR TO (use LIKE or ~)"),
+        Expr::SimilarTo { negated, expr, pattern, escape_char } => {
+            let escape = escape_char.take().map_or(text("\\"), Expr::Value);
+            let op = if *negated { BinaryOperator::PGRegexNotMatch } else { BinaryOperator::PGRegexMatch };
+            binary(take_expr(expr), op, call("similar_to_escape", [take_expr(pattern), escape]))
+        }
+        Expr::Like { pattern, escape_char, .. } | Expr::ILike { pattern, escape_char, .. } => {
+            if let Some(escape) = escape_char.take() {
+                **pattern = call("like_escape", [take_expr(pattern), Expr::Value(escape)]);
+            }
+            return Ok(());
+        }
         // An array written as text, as drivers send a list of strings, takes its type from the other side.
         Expr::AnyOp { left, compare_op: op @ BinaryOperator::Eq, right, .. }
         | Expr::AllOp { left, compare_op: op @ BinaryOperator::NotEq, right }
@@ -30,6 +39,12 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
                 list if list.is_empty() => Expr::value(Value::Boolean(negated)),
                 list => Expr::InList { expr: take_expr(left).into(), list, negated },
             }
+        }
+        Expr::AnyOp { left, compare_op: op @ BinaryOperator::Eq, right, .. }
+        | Expr::AllOp { left, compare_op: op @ BinaryOperator::NotEq, right } => {
+            let Expr::Subquery(subquery) = &**right else { return Ok(()) };
+            let negated = *op == BinaryOperator::NotEq;
+            Expr::InSubquery { expr: take_expr(left).into(), subquery: subquery.clone(), negated }
         }
         Expr::AtTimeZone { timestamp, time_zone } => call("timezone", [take_expr(time_zone), take_expr(timestamp)]),
         // As a decimal it would have a negative scale, which little else understands.
@@ -48,8 +63,11 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
                     call("date_part", [text(part), take_expr(time)])
                 }
                 ("strftime", [time, format]) => call("to_char", [take_expr(time), take_expr(format)]),
-                ("to_char", [_, format]) if string(format).is_some_and(|format| !format.contains('%')) => {
-                    return Err("to_char with PostgreSQL's patterns (write them as for strftime, such as '%Y-%m')");
+                ("to_char", [time, format]) if string(format).is_some_and(|format| !format.contains('%')) => {
+                    let format = string(format).and_then(strftime);
+                    let format =
+                        format.ok_or("to_char with this pattern (write it as for strftime, such as '%Y-%m')")?;
+                    call("to_char", [take_expr(time), text(format)])
                 }
                 ("if", [condition, then, otherwise]) => Expr::Case {
                     conditions: vec![CaseWhen { condition: take_expr(condition), result: take_expr(then) }],
@@ -64,32 +82,4 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
         _ => return Ok(()),
     };
     Ok(())
-}
-
-/// Makes `(a, b) IN (query)` an EXISTS, in those parts of a condition where NULL and false have the same effect.
-pub fn spell_out_row_tests(condition: &mut Expr) {
-    let mut parts = vec![condition];
-    while let Some(part) = parts.pop() {
-        match part {
-            Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {
-                parts.extend([&mut **left, &mut **right])
-            }
-            Expr::Nested(inner) => parts.push(inner),
-            _ => row_test(part).into_iter().for_each(|exists| *part = exists),
-        }
-    }
-}
-
-fn row_test(test: &mut Expr) -> Option<Expr> {
-    let Expr::InSubquery { expr, subquery: rows, negated: false } = test else { return None };
-    let Expr::Tuple(values) = &mut **expr else { return None };
-    let names = (0..values.len()).map(|n| format!("__in_{n}")).collect_vec();
-    let sql = format!("select 1 from (select 1) as __in({})", names.join(", "));
-    let mut subquery = Parser::new(&Tukwila::for_text(&sql)).try_with_sql(&sql).ok()?.parse_query().ok()?;
-    let SetExpr::Select(select) = &mut *subquery.body else { return None };
-    let TableFactor::Derived { subquery: placeholder, .. } = &mut select.from[0].relation else { return None };
-    std::mem::swap(placeholder, rows);
-    let equal = |(name, value)| binary(Expr::Identifier(Ident::new(name)), BinaryOperator::Eq, value);
-    select.selection = names.into_iter().zip(take(values)).map(equal).reduce(|a, b| binary(a, BinaryOperator::And, b));
-    Some(Expr::Exists { subquery, negated: false })
 }
