@@ -94,9 +94,9 @@ impl Monitor {
         self.with(|board| board.emit(rules, owner.id()));
     }
 
-    /// Traces one call of the optimizer. `reason` is empty for the first.
-    pub fn planned(&self, reason: &str, text: String, took: Duration) {
-        self.with(|board| board.planned(reason, redact(&text).into(), took));
+    /// Traces one call of the optimizer. `text` takes the place of `before`. For the first, that and `reason` are empty.
+    pub fn planned(&self, reason: &str, before: String, text: String, took: Duration) {
+        self.with(|board| board.planned(reason, redact(&before).into(), redact(&text).into(), took));
     }
 
     /// Traces what has happened on a worker, where the rules have dealt with it.

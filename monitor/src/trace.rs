@@ -22,6 +22,9 @@ pub enum Entry {
     /// One call of the optimizer. `reason` is empty for the first.
     Plan {
         reason: String,
+        /// The fragments that had not started or were stopped, whose place those of `text` take.
+        #[serde(skip_serializing_if = "String::is_empty")]
+        before: String,
         text: String,
         #[serde(rename = "took_ms", serialize_with = "milliseconds")]
         took: Duration,
@@ -131,6 +134,9 @@ impl Trace {
             if let (true, Entry::Plan { text, .. } | Entry::Request { text, .. }) = (self.is_veiled, &mut record.entry)
             {
                 *text = "(withheld)".into();
+            }
+            if let (true, Entry::Plan { before, .. }) = (self.is_veiled, &mut record.entry) {
+                before.clear();
             }
             self.followers.retain(|follower| follower.send(record.clone()).is_ok());
             if keep {

@@ -59,6 +59,10 @@ fn editor(shell: &Shell, history: &HistoryFile) -> rustyline::Result<Editor<Assi
         .max_history_size(history::ENTRIES)?
         .build();
     let mut editor = Editor::with_history(config.clone(), MemHistory::with_config(&config))?;
+    // The editor would note each Ctrl-C that cancels a query, and act on it at the next resize by clearing the line. At
+    // the prompt Ctrl-C is a key, so it needs no signal.
+    // SAFETY: this installs no handler, and nothing listens for the signal yet.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
     history.entries().try_for_each(|entry| editor.add_history_entry(entry).map(drop))?;
     editor.set_helper(Some(Assistant { completions: Completions::new(shell.session.clone()) }));
     Ok(editor)

@@ -116,6 +116,84 @@ fn joins_with_using_and_set_operations_with_all() {
 }
 
 #[test]
+fn subqueries_of_joins_and_joins_of_subqueries() {
+    agree(
+        "UTC",
+        &[
+            "select a.id, qty from a join b on a.id = b.id and qty = (select max(qty) from b c where c.id = a.id)",
+            "select a.id, qty from a left join b on a.id <= b.id and exists (select 1 from b c where c.qty > b.qty + a.g)",
+            "select a.id, qty from a right join b on a.id = b.id and a.id in (select g + 1 from a)",
+            "select id, (select count(*) from (select * from b where id > a.id) x full join (select * from b where id = a.id) y using (qty)) from a",
+            "select id, (select count(c.id) from b left join (select * from b where id > a.g) c on b.qty = c.qty) from a",
+            "select id, (select sum(q) from (select distinct on (id) qty q from b where id >= a.id order by id, qty desc) s) from a",
+            "select id, (select sum(n) from b, lateral (select count(*) n from b c where c.qty > b.qty and c.id <= a.id) s) from a",
+            "select a.id, s.id from a left join lateral (select id from b where qty > a.g) s on s.id = a.id",
+            "select id, v from a, lateral (values (id), (g)) s(v)",
+            "select id, n from a, generate_series(g, id) n",
+            "select id, v, n from a left join unnest(array[g, id]) with ordinality u(v, n) on v > 1",
+            "select id from a where exists (select max(qty) from b where b.id = a.id group by qty having count(*) > 1)",
+        ],
+    );
+}
+
+#[test]
+fn rows_and_quantifiers_keep_their_nulls() {
+    let long: Vec<_> = (0..80).map(|n| format!("({n}, 2)")).collect();
+    agree(
+        "UTC",
+        &[
+            "select id, g, (id, g) in (select id, qty / 15 from b), (id, g) not in (select id, 1 from b where id > 0) from a",
+            "select id from a where (id, g) not in (select id, qty / 15 from b where id < 5)",
+            "select id, (id, g) = (4, null), (id, g) <> (1, 1), (id, g) < (3, 2), (g, id) >= (2, 3), (id, g) is null from a",
+            "select id, (id, g) not in ((1, 1), (4, 2)), (id, g) is distinct from (4, null), (id, g) = (select 3, 2) from a",
+            &format!("select id, (id, g) in ({}) from a", long.join(", ")),
+            "select id, id > all (select id from b where id < 3), id < any (select id from b), id = all (select 3 from b) from a",
+            "select id, id <> any (select id from b where id >= a.id), id = any (select id from b), id >= all (select 1 where false) from a",
+            "select count(*) from a join b on a.id is not distinct from b.id join a c on c.id = b.id",
+            "select count(*) from a, b where a.id is not distinct from b.id and a.g * 15 = b.qty",
+        ],
+    );
+}
+
+#[test]
+fn names_that_are_shared_or_repeated() {
+    agree(
+        "UTC",
+        &[
+            "select * from (select g, id from a) z left join b using (id)",
+            "select * from (select id, g from a) x natural full join b natural left join (select 31 qty, 0 z) y",
+            "select id, (select count(*) from b c(n) where n = id) from (a full join b using (id)), (select 1) o order by id",
+            "select j.* from ((select id from a) x right join b using (id)) j",
+            "select b.*, b.id, b.*, qty + 1 as qty from b",
+            "select -id as id from a order by a.id limit 2",
+            "with c as (select 1 n) select * from c, (with c as (select n + 1 n from c) select n m from c) s",
+            "with recursive c as (select id from a union select id from b order by 1 limit 2) select * from c",
+            "select distinct on (1) id, qty from b order by id, id, qty desc",
+        ],
+    );
+}
+
+#[test]
+fn groups_windows_and_patterns() {
+    agree(
+        "UTC",
+        &[
+            "select count(*) from a group by ()",
+            "select 1 from a where false group by ()",
+            "select 1 from a having 1 < 2",
+            "select g, id, grouping(g, id), count(*) from a group by rollup ((g, id)), ()",
+            "select g, id, count(*) from a group by grouping sets (rollup (1, 2), (2), ())",
+            "select id, sum(id) over (w order by id), count(*) over v from a window w as (partition by g), v as (w) order by rank() over v",
+            "select count(distinct id), count(distinct qty) filter (where id = 3), sum(distinct qty), max(id) from b",
+            "select p, 'a.b|c' similar to p, 'abab' not similar to p from (values ('a.b%'), ('(ab)+'), ('_[.b]_\\|c'), ('a'), (null)) v(p)",
+            "select '5%' like '5#%' escape '#', '5x' like '5#%' escape '#', 'a\\b' like 'a\\b' escape '', 'a%' similar to 'a!%' escape '!'",
+            "select to_char(local, 'YYYY-MM-DD HH24:MI:SS'), to_char(day, 'FMDD FMMonth yy \"Q\"Q Dy'), date(local) from moments",
+            "select mod(id, 2), sign(-id)::int, ceiling(d)::int from a",
+        ],
+    );
+}
+
+#[test]
 fn numbers_and_operators() {
     agree(
         "UTC",

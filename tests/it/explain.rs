@@ -45,6 +45,25 @@ fn json_has_estimated_beside_actual_rows() {
 }
 
 #[test]
+fn a_replan_shows_the_plan_before_and_after() {
+    let project = Project::new();
+    project.write("t.csv", "id\n1\n2\n");
+    let query = "from 't.csv' a join 't.csv' b using (id) join 't.csv' c using (id)";
+    let explain = |format| {
+        let sql = format!("explain (analyze, format {format}) {query}");
+        project.run(&["--set", "adaptive=materialize", "-c", &sql]).text().to_owned()
+    };
+    for shown in [explain("text"), explain("html")] {
+        assert!(shown.contains("before:\n") && shown.contains("after:\n"), "{shown}");
+    }
+    let json: Value = serde_json::from_str(&explain("json")).unwrap();
+    let [first, before, after] =
+        [(0, "text"), (1, "before"), (1, "text")].map(|(n, key)| json["plans"][n][key].as_str().unwrap());
+    assert!(before.contains("output") && after.contains("output") && before != after, "{json}");
+    assert!(before.lines().all(|line| first.contains(line)), "{json}");
+}
+
+#[test]
 fn html_is_one_page_in_which_data_stays_text() {
     let page = analyze("(analyze, format html)");
     assert!(page.starts_with("<!doctype html>") && page.contains("&lt;b&gt;two") && !page.contains("<b>"), "{page}");

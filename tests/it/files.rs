@@ -194,3 +194,13 @@ fn a_thousand_shards_need_few_descriptors() {
     let output = command.current_dir(project.path("")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "s\n2000\n", "{}", String::from_utf8_lossy(&output.stderr));
 }
+
+#[test]
+fn paths_are_relative_to_the_catalog_and_only_needed_sources_are_contacted() {
+    let (project, files) = (Project::new().env("NAME", "t"), crate::harness::FileServer::start());
+    let catalog = format!("[tables.t]\nurl = '${{NAME}}-*.csv'\n[tables.far]\nurl = '{}'", files.url("/far.csv"));
+    project.write("in [x]/c.toml", catalog).write("in [x]/t-1.csv", "n\n1\n").write("in [x]/t-2.csv", "n\n2\n");
+    let sql = "with far as (from public.t) select sum(n) from far";
+    assert_eq!(project.query_with(&["--catalog", "in [x]/c.toml"], sql).rows(), ["3"]);
+    assert!(files.requests().is_empty());
+}

@@ -1,16 +1,17 @@
 //! All integration tests, in one binary so that DataFusion is linked once.
 
 mod arithmetic;
-mod bad_input;
 mod cli;
 mod database;
 mod dialect;
 mod differential;
+mod docs;
 mod explain;
 mod files;
 mod harness;
 mod http_files;
 mod library;
+mod limits;
 mod members;
 mod memory;
 mod partial;

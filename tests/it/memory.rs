@@ -86,3 +86,23 @@ fn a_killed_query_leaves_no_file() {
     child.wait().unwrap();
     assert_eq!((while_running, left_behind(&project)), (0, 0));
 }
+
+#[test]
+fn distinct_values_spill_with_no_group_by() {
+    let sql = "select count(distinct repeat(note, 12)), sum(distinct id / 2) filter (where id < 10), count(*), avg(distinct other % 2)
+               from 't.parquet'";
+    assert_eq!(project().query_with(&LIMIT, sql).rows(), ["100000,10,100000,0.5"]);
+}
+
+#[test]
+fn a_window_holds_one_partition_at_a_time_and_that_counts() {
+    let sql = |by| {
+        format!(
+            "select max(n), max(long) > '' from (select long, cume_dist() over (partition by {by} order by id) n
+             from (select id, repeat(note, 12) long from 't.parquet'))"
+        )
+    };
+    let project = project();
+    assert_eq!(project.query_with(&LIMIT, &sql("id % 100")).rows(), ["1.0,true"]);
+    assert!(project.query_with(&LIMIT, &sql("id < 0")).error().contains("a partition of a window function needs"));
+}

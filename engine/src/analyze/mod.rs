@@ -33,7 +33,7 @@ pub struct Analysis {
     warnings: Vec<String>,
     /// Sources with their mirrors, then fragments with their operators.
     timeline: Vec<Lane>,
-    /// One for each call of the optimizer, with the fragments that take the place of those not yet started.
+    /// One for each call of the optimizer, with the fragments before and after.
     plans: Vec<Record>,
     fired: Vec<Record>,
     skipped: Vec<Record>,
@@ -82,10 +82,17 @@ impl Analysis {
     fn sections(&self) -> Vec<(String, Vec<String>)> {
         let mut sections = vec![];
         for record in &self.plans {
-            let Entry::Plan { reason, text, took } = &record.entry else { continue };
+            let Entry::Plan { reason, before, text, took } = &record.entry else { continue };
             let when = format!("at {}, in {}", time(record.at), time(*took));
-            let heading = if reason.is_empty() { format!("Plan {when}") } else { format!("Replan {when}: {reason}") };
-            sections.push((heading, text.lines().map(str::to_owned).collect()));
+            let under = |label: &str, plan: &str| {
+                std::iter::once(label.to_owned())
+                    .chain(plan.lines().map(|line| format!("  {line}")))
+                    .collect::<Vec<_>>()
+            };
+            sections.push(match reason.as_str() {
+                "" => (format!("Plan {when}"), text.lines().map(str::to_owned).collect()),
+                _ => (format!("Replan {when}: {reason}"), [under("before:", before), under("after:", text)].concat()),
+            });
         }
         let lists =
             [("Rules that fired", &self.fired), ("Rules that did not", &self.skipped), ("Requests", &self.requests)];

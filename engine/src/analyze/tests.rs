@@ -13,7 +13,7 @@ fn ms(milliseconds: u64) -> Duration {
 async fn analysis(source: &str) -> Analysis {
     let monitor = Monitor::start(&Rulebook::builtin(), Options { adaptive: true, ..Options::default() });
     let collector = monitor.collector(&[source.to_owned()], None);
-    monitor.planned("", format!("frag1\n  scan1 {source}"), ms(1));
+    monitor.planned("", String::new(), format!("frag1\n  scan1 {source}"), ms(1));
     let [first, last] = ["frag1", "frag2"].map(|name| monitor.query().child(Kind::Fragment, name));
     let rule = "rule surprise when closed(frag1) if card(scan1) > 2 * est_card(scan1) then replan";
     monitor.emit(tukwila_rules::parse("plan", rule).unwrap(), &first);
@@ -36,7 +36,7 @@ async fn analysis(source: &str) -> Analysis {
         part.add_rows(25_000);
         part.close();
     }
-    monitor.planned("surprise", "frag2\n  stored frag1".into(), ms(2));
+    monitor.planned("surprise", "frag0\n  guess".into(), "frag2\n  stored frag1".into(), ms(2));
     last.open();
     sleep(ms(200)).await;
     for part in [last, monitor.query()] {
@@ -63,8 +63,12 @@ Plan at 0.0ms, in 1.0ms
     scan1 ups
 
 Replan at 800ms, in 2.0ms: surprise
-  frag2
-    stored frag1
+  before:
+    frag0
+      guess
+  after:
+    frag2
+      stored frag1
 
 Rules that fired
     0.800s  surprise fired on closed(frag1) with card(scan1) = 25000, est_card(scan1) = 1000: replan

@@ -26,6 +26,8 @@ pub struct Driver {
     context: Arc<Context>,
     client: mpsc::Sender<RecordBatch>,
     runs: Runs,
+    /// Each fragment as the trace has shown it.
+    texts: HashMap<FragmentId, String>,
     tasks: JoinSet<(FragmentId, Result<()>)>,
 }
 
@@ -73,7 +75,14 @@ impl Runs {
 
 impl Driver {
     pub fn new(optimizer: Optimizer, context: Context, client: mpsc::Sender<RecordBatch>) -> Self {
-        Self { optimizer, context: Arc::new(context), client, runs: Runs::default(), tasks: JoinSet::new() }
+        Self {
+            optimizer,
+            context: Arc::new(context),
+            client,
+            runs: Runs::default(),
+            texts: HashMap::default(),
+            tasks: JoinSet::new(),
+        }
     }
 
     pub async fn run(mut self) -> Result<()> {
@@ -105,6 +114,9 @@ impl Driver {
 
     fn plan(&mut self, reason: &str) -> Result<()> {
         let began = Instant::now();
+        let unstarted =
+            self.optimizer.fragments().iter().filter(|fragment| self.runs.states.get(fragment.id) == Progress::Planned);
+        let before = unstarted.filter_map(|fragment| self.texts.remove(&fragment.id)).collect();
         self.optimizer.plan(&self.runs)?;
         let new = self
             .optimizer
@@ -112,7 +124,9 @@ impl Driver {
             .iter()
             .filter(|fragment| !self.runs.parts.contains_key(&fragment.id))
             .collect_vec();
-        self.context.monitor.planned(reason, new.iter().join(""), began.elapsed());
+        self.texts.extend(new.iter().map(|fragment| (fragment.id, fragment.to_string())));
+        let after = new.iter().map(|fragment| &self.texts[&fragment.id]).join("");
+        self.context.monitor.planned(reason, before, after, began.elapsed());
         for fragment in &new {
             let part = self.context.monitor.query().child(Kind::Fragment, &fragment.id.to_string());
             part.estimate(fragment.estimated_rows);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use foldhash::HashMap;
 use futures::future::BoxFuture;
@@ -18,10 +18,10 @@ use tukwila_wrappers::ScanContext;
 use super::Context;
 use super::bind::bind;
 use super::bridge::{self, Input, map};
+use super::grouping::group;
 use super::meter::{Stakes, meter};
 use super::outcome::Outcome;
 use super::remote::Offering;
-use crate::aggregate::{self, aggregate};
 use crate::join::join;
 use crate::memory::compact;
 
@@ -102,19 +102,8 @@ impl Lowering {
                 }
                 (Rel::Union { inputs, columns }, _) => self.union(inputs, columns).await,
                 (Rel::Aggregate { input, groups, aggregates }, _) => {
-                    if let Some(plan) =
-                        aggregate::Plan::new(&input.columns(), groups, aggregates, &self.context.session)?
-                    {
-                        return Ok(self.watch("aggregate", aggregate(plan, self.lower(input).await?)));
-                    }
-                    let named = |(column, expr): &(Col, Expr)| expr.clone().alias(column.name());
-                    let below = Arc::new(bridge::hole(&input.columns())?);
-                    let aggregate = Aggregate::try_new(
-                        below,
-                        groups.iter().map(named).collect(),
-                        aggregates.iter().map(named).collect(),
-                    )?;
-                    Ok(self.watch("aggregate", self.delegate(LogicalPlan::Aggregate(aggregate), rel).await?))
+                    let (rows, session) = (self.lower(input).await?, &self.context.session);
+                    Ok(self.watch("aggregate", group(rows, &input.columns(), groups, aggregates, session).await?))
                 }
                 (Rel::Sort { input, order, fetch }, _) => {
                     let plan = LogicalPlanBuilder::from(bridge::hole(&input.columns())?)

@@ -6,6 +6,7 @@
 mod bind;
 pub(crate) mod bridge;
 mod driver;
+mod grouping;
 mod lower;
 mod meter;
 mod outcome;

@@ -105,7 +105,12 @@ impl Conversions<'_> {
             Expr::ScalarFunction(call) if MIXING.contains(&call.name()) => {
                 self.widen(&mut call.args.iter_mut().collect_vec())?;
             }
-            Expr::AggregateFunction(call) => call.params.args.iter_mut().for_each(unalias),
+            Expr::AggregateFunction(call) => {
+                call.params.args.iter_mut().for_each(unalias);
+                // `first_value` panics on a key that is repeated.
+                call.params.order_by =
+                    take(&mut call.params.order_by).into_iter().unique_by(|key| key.expr.clone()).collect();
+            }
             Expr::WindowFunction(call) => call.params.args.iter_mut().for_each(unalias),
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
                 self.before_cast(expr, field.data_type())?

@@ -12,6 +12,7 @@ mod constants;
 mod dependent;
 mod dialect;
 mod features;
+mod firsts;
 mod functions;
 mod hidden;
 mod mistake;

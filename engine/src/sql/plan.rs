@@ -23,7 +23,7 @@ use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
 
 use super::operators::Operators;
 use super::spelling::Spelling;
-use super::{Reference, Select, SqlError, bags, dependent, first_free, scope};
+use super::{Reference, Select, SqlError, bags, dependent, first_free, firsts, scope};
 
 /// A plan, and the names of its columns as the user knows them. These may repeat, unlike the plan's own.
 pub struct Planned {
@@ -75,7 +75,8 @@ impl Select {
             } else {
                 plan.with_param_values(self.values.clone())?
             };
-            dependent::decorrelate(plan.transform_up_with_subqueries(bags::count_duplicates)?.data)
+            let numbered = |node| bags::count_duplicates(node)?.transform_data(firsts::number_rows);
+            dependent::decorrelate(plan.transform_up_with_subqueries(numbered)?.data)
         };
         let plan = plan().map_err(|error| self.text.planning(&error, &shown))?;
         Ok(Planned { names: plan.schema().columns().iter().map(shown).collect(), plan })

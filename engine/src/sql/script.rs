@@ -118,4 +118,31 @@ mod tests {
             assert!(!is_complete(script));
         }
     }
+
+    /// Each statement is parsed, or gets a mistake that can be shown.
+    #[test]
+    fn fuzz_scripts() {
+        use crate::sql::{Parameters, Statement, Text};
+
+        let samples = [
+            "select 'it''s; so', \"a;b\", e'\\';' /* ; /* ; */ */; -- ;\nselect $x$;$x$, $1;",
+            "from 't.csv' select a, rank() over (w order by b) group by rollup(1, (a, b)) window w as (); show all",
+            "select (a, b) not in (from u), a similar to 'x%' escape '#' from t natural full join u fetch first 2 rows only",
+            "copy (select to_char(d, 'FMDD \"x\" Mon')) to 'o/${day}.csv' (format csv); attach 'pg://u:p@h/d?k=v' as s",
+            "create or replace view v as with recursive r(n) as (values (1)) from r; set timeout = 3s; describe s.t",
+        ];
+        let words = [
+            "'", "\"", ";", "$", "$$", "$1", "e'", "U&'", "\\", "--", "/*", "*/", "\n", "\r", "(", ")", ",", ".", "é",
+            "1", " ",
+        ];
+        for input in tukwila_mutate::inputs(500, &samples, &words) {
+            let script = input.text();
+            for statement in split(&script) {
+                assert_eq!(split(statement), [statement]);
+                if let Err(mistake) = Statement::parse(Text { sql: statement.into(), view: None }, &Parameters::new()) {
+                    miette::NarratableReportHandler::new().render_report(&mut String::new(), &mistake).unwrap();
+                }
+            }
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor, VisitMut, VisitorMut};
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 use super::dialect::Tukwila;
 
@@ -16,17 +16,20 @@ pub struct Snippet<'t> {
 }
 
 impl Snippet<'_> {
-    /// `sql` holds nothing that a user wrote.
     pub fn expr(&mut self, sql: &str) -> Expr {
-        let parsed = Parser::new(&Tukwila::for_text(sql)).try_with_sql(sql).and_then(|mut parser| parser.parse_expr());
-        let mut expr = parsed.expect("a snippet is SQL");
-        let ControlFlow::Continue(()) = expr.visit(self);
-        expr
+        self.filled(sql, |parser| parser.parse_expr())
     }
 
     pub fn query(&mut self, sql: &str) -> Box<Query> {
-        let Expr::Subquery(query) = self.expr(&format!("({sql})")) else { unreachable!("the snippet is a query") };
-        query
+        self.filled(sql, |parser| parser.parse_query())
+    }
+
+    /// `sql` holds nothing that a user wrote.
+    fn filled<T: VisitMut>(&mut self, sql: &str, parse: fn(&mut Parser) -> Result<T, ParserError>) -> T {
+        let parsed = Parser::new(&Tukwila::for_text(sql)).try_with_sql(sql).and_then(|mut parser| parse(&mut parser));
+        let mut tree = parsed.expect("a snippet is SQL");
+        let ControlFlow::Continue(()) = tree.visit(self);
+        tree
     }
 }
 

@@ -224,9 +224,9 @@ impl Board {
         }
     }
 
-    pub fn planned(&mut self, reason: &str, text: String, took: Duration) {
+    pub fn planned(&mut self, reason: &str, before: String, text: String, took: Duration) {
         self.announce();
-        self.trace.add(self.now, Stream::Decisions, || Entry::Plan { reason: reason.to_owned(), text, took });
+        self.trace.add(self.now, Stream::Decisions, || Entry::Plan { reason: reason.to_owned(), before, text, took });
     }
 
     /// Makes `name` bind the scans of these tables too.

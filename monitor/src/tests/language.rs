@@ -50,7 +50,7 @@ async fn the_trace_says_what_a_rule_saw_and_why_it_did_not_fire() {
 #[tokio::test(start_paused = true)]
 async fn followers_get_the_whole_trace_as_json() {
     let monitor = start("");
-    monitor.planned("", "a plan".into(), ms(2));
+    monitor.planned("", String::new(), "a plan".into(), ms(2));
     let mut records = monitor.follow();
     sleep(ms(5)).await;
     monitor.query().close();

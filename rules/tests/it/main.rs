@@ -1,3 +1,4 @@
+mod any_text;
 mod assist;
 mod check;
 mod evaluate;

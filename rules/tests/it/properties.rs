@@ -103,3 +103,44 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzz_rule_files() {
+    let samples = [
+        "# why\nrule a priority 10\nwhen timeout(ups, 1.5s) or error(\"ups#2\") then activate(next(ups)), reschedule;",
+        "when threshold(join j, 50_000) if card(j) > 1e2 * est_card(j) and not (age(j) / 2 <= 1h30m) then fail(\"\\u00e9\")",
+        "rule \"b c\" when out_of_memory(join j) if memory(j) - 1KiB <> 2GB then set_memory(j, 64MiB), replan(frag1)",
+        "when opened(source s) # here\nif name(s) = \"x\" or state(s) = running then set_policy(collector_of(s), race)",
+    ];
+    let words = [
+        " not ",
+        " or ",
+        " and ",
+        " when ",
+        " then ",
+        " if ",
+        "rule ",
+        "(",
+        ")",
+        ",",
+        ";",
+        "\"",
+        "\\",
+        "#",
+        "\n",
+        "\r",
+        "-",
+        ".",
+        "é",
+        "\u{feff}",
+        "e308",
+        "99999999999999999999",
+        "0.000000000001",
+        "ms",
+        "EiB",
+        "query",
+        "sales.orders",
+        "true",
+    ];
+    tukwila_mutate::inputs(500, &samples, &words).for_each(|input| crate::any_text::check(&input.text()));
+}

@@ -34,11 +34,15 @@ fn bad_usage() {
 fn a_bad_catalog() {
     let secret = format!("url = 'postgres://app:{PASSWORD}@localhost/sales'");
     for (catalog, parts) in [
-        (format!("[sources.sales]\n{secret}\nmirors = []"), ["tukwila.toml:3", "mirrors"]),
-        (format!("[sources.sales]\n{secret} oops"), ["tukwila.toml:2", "expected"]),
-        ("[tables.t]\nurl = '${NOT_SET}/t.csv'".to_owned(), ["tukwila.toml:2", "NOT_SET"]),
+        (&*format!("[sources.sales]\n{secret}\nmirors = []"), &["tukwila.toml:3: unknown key `mirors`", "mirrors"][..]),
+        (&format!("[sources.sales]\n{secret} oops"), &["tukwila.toml:2", "expected"]),
+        ("[tables.t]\nurl = '${NOT_SET}/t.csv'", &["tukwila.toml:2", "NOT_SET"]),
+        ("[views]\na = 'selct 1'", &["in the view a: no statement starts with `selct`"]),
+        ("[views]\na = 'drop view b'", &["in the view a: this must be a query"]),
+        ("[views]\na = 'from b'\nb = 'from a'", &["`a` is made from itself: a → b → a"]),
+        ("[tables.t]\nmembers = ['v']\n[views]\nv = 'from t'", &["is made from itself"]),
     ] {
-        assert_fails(Project::with_catalog(&catalog).query("select * from t"), 2, &parts);
+        assert_fails(Project::with_catalog(catalog).query("select 1"), 2, parts);
     }
 }
 
@@ -51,29 +55,60 @@ fn a_bad_rule_file() {
 
 #[test]
 fn bad_sql() {
-    let project = Project::with_catalog("tables.orders.url = 'orders.csv'");
-    project.write("orders.csv", "id,total\n1,0\n");
-    for (sql, parts) in [
-        ("select id,\n from orders where (", &["where ("][..]),
-        ("select * from ordrs", &["ordrs", "orders", "─"]),
-        ("select totl from orders", &["totl", "total", "─"]),
-        ("select uper('a')", &["uper", "upper"]),
-        ("select 'open", &["'open"]),
-        ("select id / total from orders", &["zero"]),
-        ("select * from orders where id = $id", &["$id"]),
-        ("select * from 'nothing/*.csv'", &["nothing/*.csv"]),
+    let project = Project::with_catalog("[tables.orders]\nurl = 'orders.csv'");
+    project.write("orders.csv", "id,Price\n1,2\n");
+    insta::assert_snapshot!(project.query("select 'é',\n  prize\nfrom orders").error(), @r"
+    error: there is no column `prize`
+       ╭─[sql:2:3]
+     1 │ select 'é',
+     2 │   prize
+       ·   ─────
+     3 │ from orders
+       ╰────
+      help: did you mean `Price`?
+    ");
+    for (sql, message) in [
+        ("from ordres", "did you mean `orders`?"),
+        ("select id from orders where", "syntax error: expected an expression, found the end"),
+        ("select 'open", "syntax error: Unterminated string"),
+        ("select id, count(*) from orders", "`orders.id` must be in GROUP BY"),
+        ("select id from orders a, orders b", "more than one column is named `id`"),
+        ("select $day", "the parameter $day has no value"),
+        ("from 'none/*.csv'", "none/*.csv"),
+        ("from orders tablesample bernoulli (1)", "TABLESAMPLE is not supported"),
+        ("select uper('a')", "did you mean 'upper'"),
+        ("select id / (price - 2) from orders", "zero"),
+        ("from orders a join orders b using (idd)", "the left side of the join has no column `idd`"),
+        ("select (id, 1) = (1, 2, 3) from orders", "rows of different lengths"),
+        ("select rank() over w from orders", "no WINDOW clause defines"),
+        ("select to_char(now(), 'DAY')", "strftime"),
+        ("delete from orders", "tukwila only reads"),
+        ("with t as (select 1) insert into orders from t", "not supported"),
+        ("select 1 into other", "SELECT INTO is not supported"),
+        ("create external table t stored as csv location 'orders.csv'", "expected VIEW, TEMP TABLE or RULE"),
+        ("set datafusion.execution.batch_size = 1", "syntax error"),
     ] {
-        assert_fails(project.query(sql), 1, parts);
+        assert_fails(project.query(sql), 1, &[message]);
     }
 }
 
 #[test]
-fn sql_that_is_nested_too_deeply() {
+fn a_url_in_sql_shows_no_secret() {
+    let (files, dead) = (FileServer::start(), DeadEnd::reserve());
+    let url = format!("{}?sig=canary", files.put("/t.csv", "n\n1\n").replace("//", "//user:canary@"));
     for sql in [
-        format!("select {}1{}", "(".repeat(100_000), ")".repeat(100_000)),
-        format!("select 1{}", " + 1".repeat(100_000)),
+        format!("explain select (select max(n) from '{url}') from '{url}2'"),
+        format!("explain analyze from '{url}'"),
+        format!("select nothing from '{url}'"),
+        format!("from t '{url}' '{url}'"),
+        format!("from '{}'", url.replace("t.csv", "none.csv")),
+        format!("from 'postgres://user:canary@{}/d'", dead.address),
+        format!("attach 'postgres://user:canary@{}/d' sales", dead.address),
+        "attach 'host=localhost password=canary' sales".into(),
     ] {
-        assert_fails(Project::new().pipe(&sql, &[]), 1, &[]);
+        let outcome = Project::new().query(&sql);
+        let shown = format!("{outcome:?}");
+        assert!(!shown.contains("canary") && outcome.stdout.len() + outcome.stderr.len() > 0, "{shown}");
     }
 }
 

@@ -121,7 +121,10 @@ fn a_long_query_shows_progress_and_ctrl_c_cancels_it_at_the_source() {
     wait_until("the database is at work", || is_sleeping(&database));
     assert_says(&repl.press(CTRL_C).prompt(), &["cancelled"]);
     assert_cancelled(&database);
-    assert_says(&repl.enter("select 1;"), &["1 row"]);
+    repl.press("select 1000 + 23").expect("23");
+    // Long enough for the editor to be waiting for a key, which is when it hears of a resize.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    assert_says(&repl.resize().enter("4;"), &["1234"]);
 }
 
 #[test]

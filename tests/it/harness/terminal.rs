@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 
-use rexpect::process::{PtyProcess, WaitStatus};
+use rexpect::process::{PtyProcess, Signal, WaitStatus};
 
 use super::PATIENCE;
 
@@ -44,6 +44,12 @@ impl Terminal {
 
     pub fn press(&mut self, keys: &str) -> &mut Self {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// Sends what a change of the window's size does.
+    pub fn resize(&mut self) -> &mut Self {
+        self.process.signal(Signal::SIGWINCH).unwrap();
         self
     }
 

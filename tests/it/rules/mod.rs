@@ -91,3 +91,15 @@ fn a_condition_without_a_value_is_false_and_the_trace_says_why() {
     let reasons = outcome.traced("skipped", "reason");
     assert!(reasons.contains(&"division by zero") && reasons.contains(&"est_card(other) is missing"), "{reasons:?}");
 }
+
+#[test]
+fn the_name_of_a_view_stands_for_each_scan_of_its_tables() {
+    let project = Project::with_catalog("tables.t.url = 't.csv'\nviews.inner = 'from t'\nviews.v = 'from \"inner\"'");
+    project.write("t.csv", "n\n1\n2\n");
+    project.write(
+        "v.rules",
+        r#"rule began when opened(v) then warn("a") rule ended when closed(v) if card(v) = 2 then warn("b")"#,
+    );
+    let fired = |sql| project.query_with(&["--rules", "v.rules"], sql).fired().join(" ");
+    assert_eq!([fired("from v"), fired("from t")], ["began ended", ""]);
+}

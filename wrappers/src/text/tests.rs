@@ -122,6 +122,7 @@ async fn files_as_people_save_them_give_the_clean_rows() {
         "id;name;price;day\n1;Zoë;1.200,50;25.03.2024\n2;;;01.04.2024\n",
         "id\tname\tprice\tday\n1\tZoë\t1200.5\t3/25/2024\n2\t\t\\N\t4/1/2024\n",
         "Price list\n\n id , name ,price,day\n 1 ,Zoë,\"1,200.50\",25 Mar 2024\n2,,-,1 Apr 2024\n",
+        "Price list\n\nid;name;price;day\n1;Zoë;1.200,50;25.03.2024\n2;;;01.04.2024\n",
         "Price list,,,\n,,,\nid,name,price,day\n1,Zoë,1200.5,2024-03-25\n2,,,2024-04-01\n",
         "\"id\",\"name\",\"price\",\"day\",\n\"1\",\"Zoë\",\"1200.5\",\"2024-03-25\",\n2,\"\",\"\",2024-04-01,\n",
     ];
@@ -298,4 +299,38 @@ async fn a_sheet_is_read_like_a_csv_file() {
     assert_eq!(read(|o| o.sheet = Some("two".into())).await, "code|price|day / 0042|1.234|2024-03-25 / a,\"b\"|20.0|∅");
     assert_eq!(read(|o| (o.sheet, o.range) = (Some("One".into()), Some("C3:C4".into()))).await, "price / 1.234");
     assert!(show(Format::Xlsx, DEFAULT, b"a,b\n").await.contains("not a readable xlsx workbook"));
+}
+
+/// However the bytes arrive, they give the same rows or are refused.
+async fn fuzz(format: Format, samples: &[&str], words: &[&str]) {
+    let values =
+        ["é", "\r", "\n", "\"", "\\", "-", ".", "e", "0", "9999999999999999999", "NaN", " ", "\u{feff}", ":", "+"];
+    for input in tukwila_mutate::inputs(200, samples, &[words, &values].concat()) {
+        let read = async |size| {
+            let mut rows = Query::over(&reader(format, DEFAULT), &input).ok()?.rows(&input, size).await.ok()?;
+            rows.sort();
+            Some(rows)
+        };
+        assert_eq!(read(usize::MAX).await, read(1 + input.len() / 5).await);
+    }
+}
+
+#[tokio::test]
+async fn fuzz_csv() {
+    let samples = [
+        "id,name,price,day\n1,Zoë,1200.5,2024-03-25\n2,\"a \"\"b\"\",\nc\",,2024-04-01\n3,x,-1e-7,\n",
+        "Price list\r\n\r\nid;at;price\r\n1;25.03.2024 10:00;1.200,50\r\n2;01.04.2024 23:59;\r\n",
+        "a\tb\tc\ntrue\t2024-01-01T10:00:00.25+05:30\t\\N\nfalse\t2024-02-29T00:00:00Z\t3 Apr 2024\n",
+    ];
+    fuzz(Csv, &samples, &[",", ";", "\t", "|", "\"\"", "\r\n", "sep=;\n"]).await;
+}
+
+#[tokio::test]
+async fn fuzz_json() {
+    let samples = [
+        "{\"id\":1,\"u\":{\"n\":\"a\\n\\u00e9\\ud83d\\ude00\",\"t\":[1,2.5]},\"at\":\"2024-03-25\"}\n{\"id\":2,\"u\":null}\n",
+        "[{\"a\": [{\"b\": true}, {\"b\": null}], \"c\": -1e-7},\n {\"c\": 12345678901234567890123, \"a\": []}]",
+        "{\"data\": [{\"k\": \"}]\\\"\"}, {\"k\": \"2024-01-01T10:00:00Z\"}], \"next\": null}",
+    ];
+    fuzz(Json, &samples, &["{", "}", "[", "]", ",", "\"a\":", "null", "\\u", "{\"a\":", "[]", "{}"]).await;
 }

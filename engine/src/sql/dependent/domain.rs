@@ -1,6 +1,5 @@
 //! The values that a subquery depends on, and the subquery computed for all of them at once.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -10,8 +9,8 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, DistinctOn, Expr, ExprFunctionExt, FetchType, Join, Limit, LogicalPlan,
-    LogicalPlanBuilder as Builder, Operator, SkipType, SortExpr, Subquery, Union, Values, binary_expr, ident, lit,
+    Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Join, Limit, LogicalPlan, LogicalPlanBuilder as Builder,
+    Operator, SkipType, Subquery, Union, Values, binary_expr, ident, lit,
 };
 use itertools::Itertools;
 
@@ -65,10 +64,6 @@ impl Domain {
                     self.spread(&Builder::empty(true).project(named)?.build()?, names)
                 };
                 union(values.iter().map(row).try_collect()?)
-            }
-            LogicalPlan::Distinct(Distinct::On(on)) => {
-                let (rows, order) = (self.spread(&on.input, names)?, on.sort_expr.as_deref().unwrap_or_default());
-                self.listed(on, self.numbered(rows, &on.on_expr, order, 0..1, names)?)
             }
             LogicalPlan::Limit(limit) => self.limit(limit, names),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, names),
@@ -133,48 +128,22 @@ impl Domain {
         else {
             return not_impl_err!("a LIMIT or OFFSET that is not a plain number, in a correlated subquery");
         };
-        let places = skip as u64..fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
         let (input, order) = match &*limit.input {
             LogicalPlan::Sort(sort) => (&sort.input, &sort.expr[..]),
             LogicalPlan::Projection(projection) if is_sorted(&projection.input) => {
                 let limit = LogicalPlan::Limit(Limit { input: Arc::clone(&projection.input), ..limit.clone() });
                 return self.spread(&Builder::from(limit).project(projection.expr.clone())?.build()?, names);
             }
-            LogicalPlan::Distinct(Distinct::On(on @ DistinctOn { sort_expr: Some(order), .. })) => {
-                let firsts = self.numbered(self.spread(&on.input, names)?, &on.on_expr, order, 0..1, names)?;
-                let kept = self.numbered(firsts, &[], order, places, names)?;
-                return self.listed(on, kept);
-            }
             input if is_sorted(input) => return not_impl_err!("a LIMIT outside the subquery that has its ORDER BY"),
             _ => (&limit.input, &[][..]),
         };
-        self.numbered(self.spread(input, names)?, &[], order, places, names)
-    }
-
-    /// Of the rows of each value and each group, those at these places in the order.
-    fn numbered(
-        &self,
-        rows: LogicalPlan,
-        groups: &[Expr],
-        order: &[SortExpr],
-        places: Range<u64>,
-        names: &mut Names,
-    ) -> Result<LogicalPlan> {
+        let rows = self.spread(input, names)?;
         let (own, kept, place) = (self.columns(&rows)?, columns(&rows), names.next("place"));
-        let number = row_number().partition_by(groups.to_vec());
+        let number = row_number().partition_by(vec![]);
         let number = if order.is_empty() { number } else { number.order_by(order.to_vec()) };
         let numbered = Builder::from(rows).window([self.bind_expr(number.build()?, &own)?.data.alias(&place)])?;
-        let is_kept = ident(&place).gt(lit(places.start)).and(ident(&place).lt_eq(lit(places.end)));
-        numbered.filter(is_kept)?.project(kept)?.build()
-    }
-
-    /// The select list of a DISTINCT ON, over the rows that it keeps.
-    fn listed(&self, on: &DistinctOn, rows: LogicalPlan) -> Result<LogicalPlan> {
-        let own = self.columns(&rows)?;
-        let items = on.select_expr.iter().zip(on.schema.iter()).map(|(item, (table, field))| {
-            Ok(self.bind_expr(item.clone().unalias(), &own)?.data.alias_qualified(table.cloned(), field.name()))
-        });
-        Builder::from(rows).project([items.collect::<Result<_>>()?, own].concat())?.build()
+        let last = fetch.map_or(u64::MAX, |fetch| (skip as u64).saturating_add(fetch as u64));
+        numbered.filter(ident(&place).gt(lit(skip as u64)).and(ident(&place).lt_eq(lit(last))))?.project(kept)?.build()
     }
 
     fn aggregate(&self, aggregate: &Aggregate, names: &mut Names) -> Result<LogicalPlan> {
@@ -298,7 +267,7 @@ fn is_same((left, right): (Expr, Expr)) -> Expr {
 
 fn is_sorted(plan: &LogicalPlan) -> bool {
     match plan {
-        LogicalPlan::Sort(_) | LogicalPlan::Distinct(Distinct::On(DistinctOn { sort_expr: Some(_), .. })) => true,
+        LogicalPlan::Sort(_) => true,
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
             is_sorted(plan.inputs()[0])
         }

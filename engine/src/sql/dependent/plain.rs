@@ -1,10 +1,10 @@
 //! Which subqueries DataFusion turns into joins itself, and rightly. Its joins are the cheaper ones.
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, JoinType};
+use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, Join, LogicalPlan, Operator, Subquery};
+use datafusion::logical_expr::{BinaryExpr, Expr, Join, LogicalPlan, Operator, Subquery};
 
 /// The kind of node that holds a subquery.
 #[derive(Clone, Copy, PartialEq)]
@@ -108,20 +108,16 @@ fn is_plain_total(plan: &LogicalPlan) -> bool {
         }
 }
 
-/// Whether every correlated condition can be moved to the top of `plan` without changing its meaning.
+/// Whether only the WHERE of a plain SELECT is correlated. DataFusion loses columns when it lifts a condition further.
 fn pulls_up(plan: &LogicalPlan, is_aggregated: bool) -> bool {
-    let below = |is_aggregated| plan.inputs().into_iter().all(|input| pulls_up(input, is_aggregated));
     match plan {
         _ if !is_correlated(plan) => true,
         LogicalPlan::Filter(filter) => {
             let mut correlated = split_conjunction(&filter.predicate).into_iter().filter(|part| part.contains_outer());
-            (!is_aggregated || correlated.all(is_equality)) && below(is_aggregated)
+            (!is_aggregated || correlated.all(is_equality)) && !is_correlated(&filter.input)
         }
         _ if plan.contains_outer_reference() => false,
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => below(is_aggregated),
-        LogicalPlan::Distinct(Distinct::All(_)) => below(true),
-        LogicalPlan::Aggregate(groups) => !matches!(groups.group_expr[..], [] | [Expr::GroupingSet(_)]) && below(true),
-        LogicalPlan::Join(join) => join.join_type == JoinType::Inner && !is_lateral(join) && below(is_aggregated),
+        LogicalPlan::Projection(projection) => pulls_up(&projection.input, is_aggregated),
         _ => false,
     }
 }

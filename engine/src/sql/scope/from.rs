@@ -6,8 +6,9 @@ use datafusion::sql::sqlparser::ast::*;
 use itertools::Itertools;
 
 use super::{Column, Resolver, Scope, series};
-use crate::sql::Result;
+use crate::sql::snippet::Snippet;
 use crate::sql::syntax::{binary, call, constraint, folded, quoted, table_alias};
+use crate::sql::{Result, unique};
 
 impl Resolver<'_> {
     /// The scopes from `level` on are of this FROM, and are open only to what is lateral.
@@ -109,11 +110,11 @@ impl Resolver<'_> {
             TableFactor::NestedJoin { table_with_joins, alias: None } => return self.joins(table_with_joins, level),
             // The name covers the columns as `*` has them.
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                let mut subquery = crate::sql::snippet::Snippet::default().query("select *");
+                let mut subquery = Snippet::default().query("select *");
                 if let SetExpr::Select(select) = &mut *subquery.body {
                     select.from.push(TableWithJoins::clone(table_with_joins));
                 }
-                *factor = TableFactor::Derived { lateral: true, subquery, alias: alias.take(), sample: None };
+                *factor = TableFactor::Derived { lateral: false, subquery, alias: alias.take(), sample: None };
                 return self.factor(factor, level, needs_name);
             }
             TableFactor::UNNEST { alias, .. } => (ObjectName(vec![]), vec![], alias),
@@ -164,7 +165,7 @@ pub fn aliased(names: Vec<String>, alias: &mut TableAlias) -> Vec<String> {
         return names;
     }
     let own = alias.columns.iter().map(|column| folded(&column.name)).collect_vec();
-    let all = crate::sql::unique(own.iter().chain(names.iter().skip(own.len())));
+    let all = unique(own.iter().chain(names.iter().skip(own.len())));
     let rest = all[own.len()..].iter().map(|name| TableAliasColumnDef { name: quoted(name), data_type: None });
     alias.columns.extend(rest);
     all

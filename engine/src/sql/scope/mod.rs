@@ -130,7 +130,7 @@ impl Resolver<'_> {
         }
         // Under WITH RECURSIVE, DataFusion drops the WITH, ORDER BY and LIMIT of any UNION.
         if may_recur {
-            let whole = std::mem::replace(&mut cte.query, Snippet::default().query("select"));
+            let whole = std::mem::replace(&mut cte.query, Snippet::default().query("select 1"));
             *cte.query.body = SetExpr::Query(whole);
         }
         Ok(())

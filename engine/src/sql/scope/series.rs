@@ -52,7 +52,7 @@ pub fn spell_out(factor: &mut TableFactor) -> bool {
     if is_unnamed {
         alias.columns.push(TableAliasColumnDef { name, data_type: None });
     }
-    *factor = TableFactor::Derived { lateral: true, subquery, alias: Some(alias), sample: None };
+    *factor = TableFactor::Derived { lateral: varies(&lists), subquery, alias: Some(alias), sample: None };
     is_unnamed
 }
 

@@ -9,9 +9,19 @@ use tukwila_wrappers::parse;
 
 use super::Reworded;
 use crate::sql::patterns::strftime;
-use crate::sql::syntax::{binary, call, folded, string, take_expr, text};
+use crate::sql::snippet::Snippet;
+use crate::sql::syntax::{binary, call, folded, is_named, string, take_expr, text};
+
+/// PostgreSQL's names for functions, and DataFusion's.
+const SYNONYMS: [(&str, &str); 4] =
+    [("ceiling", "ceil"), ("every", "bool_and"), ("sign", "signum"), ("variance", "var")];
 
 pub fn spell_out(expr: &mut Expr) -> Reworded {
+    if let Expr::Function(call) = expr
+        && let Some((_, known)) = SYNONYMS.iter().find(|(name, _)| is_named(call, name))
+    {
+        call.name = Ident::new(*known).into();
+    }
     *expr = match expr {
         // DataFusion would take the pattern for a regular expression.
         Expr::SimilarTo { negated, expr, pattern, escape_char } => {
@@ -46,6 +56,8 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
             let negated = *op == BinaryOperator::NotEq;
             Expr::InSubquery { expr: take_expr(left).into(), subquery: subquery.clone(), negated }
         }
+        // In a literal, DataFusion finds neither outer columns nor parameters.
+        Expr::Array(Array { elem, .. }) if !elem.is_empty() => call("make_array", take(elem)),
         Expr::AtTimeZone { timestamp, time_zone } => call("timezone", [take_expr(time_zone), take_expr(timestamp)]),
         // As a decimal it would have a negative scale, which little else understands.
         Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) if digits.contains(['e', 'E']) => {
@@ -62,6 +74,8 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
                 (part @ ("year" | "quarter" | "month" | "day" | "hour" | "minute"), [time]) => {
                     call("date_part", [text(part), take_expr(time)])
                 }
+                ("mod", [a, b]) => binary(take_expr(a), BinaryOperator::Modulo, take_expr(b)),
+                ("date", [time]) => Snippet { values: &[take_expr(time)], rows: None }.expr("__0::date"),
                 ("strftime", [time, format]) => call("to_char", [take_expr(time), take_expr(format)]),
                 ("to_char", [time, format]) if string(format).is_some_and(|format| !format.contains('%')) => {
                     let format = string(format).and_then(strftime);

@@ -64,3 +64,54 @@ fn unescape(text: &[u8]) -> Vec<u8> {
     };
     std::iter::from_fn(next).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::arrow::datatypes::{DataType, Field, IntervalUnit, Schema, TimeUnit};
+    use datafusion::arrow::util::display::array_value_to_string;
+
+    use super::*;
+
+    /// The other databases' values go through the same decoder. Each is refused, or is one that its type can hold.
+    #[test]
+    fn fuzz_database_values() {
+        use DataType::*;
+        let samples = [
+            "-9223372036854775808\n",
+            "-1234567890123456789012.5000\n",
+            "127\n",
+            "1.5e-7\n",
+            "t\n",
+            "2024-02-29\n",
+            "2024-02-29 23:59:59.123456+05:30\n",
+            "23:59:59.5\n",
+            "P1Y-2M3DT4H5M-6.5S\n",
+            "{1,NULL,\"2\",\"a \\\\\"b\"}\n",
+            "\\\\x00ff\n",
+        ];
+        let words =
+            ["9", "0", "-", "+", ".", ":", "e", "\\", "\\N", "\t", "{", "}", ",", "\"", "é", "99999999999999999999"];
+        let list = |of| List(Arc::new(Field::new_list_field(of, true)));
+        let numbers = [Int8, Int64, UInt64, Float32, Float64, Decimal128(5, 2), Decimal128(38, 10), Decimal256(76, 20)];
+        let times = [Date32, Timestamp(TimeUnit::Microsecond, None), Time64(TimeUnit::Microsecond)];
+        let others = [Interval(IntervalUnit::MonthDayNano), Boolean, Utf8View, Binary, list(Int32), list(Utf8View)];
+        let types = [&numbers[..], &times, &others].concat();
+        for row in tukwila_mutate::inputs(1000, &samples, &words) {
+            for data_type in &types {
+                let mut decoder =
+                    Decoder::new(Arc::new(Schema::new(vec![Field::new("c", data_type.clone(), true)])), "t", 1);
+                let Some(Ok(batch)) = decode_row(&row, &mut decoder).map(|()| decoder.finish()) else { continue };
+                batch.column(0).to_data().validate_full().unwrap();
+                if let (Int8 | Int64 | UInt64 | Decimal128(..) | Decimal256(..), Ok(sent)) =
+                    (data_type, row.text().trim_end().parse::<f64>())
+                    && row.ends_with(b"\n")
+                {
+                    let read: f64 = array_value_to_string(batch.column(0), 0).unwrap().parse().unwrap();
+                    assert_eq!(read, sent, "{data_type}");
+                }
+            }
+        }
+    }
+}

@@ -136,13 +136,11 @@ async fn a_scan_gives_what_sieving_in_memory_gives() {
 }
 
 #[tokio::test]
-async fn a_damaged_file_is_an_error_that_names_it_and_never_a_panic() {
+async fn fuzz_parquet_a_damaged_file_is_an_error_that_names_it() {
     let random = &mut StdRng::seed_from_u64(0);
-    let batch = table(random).slice(0, 200).project(&[0, 1, 2, 5, 7]).unwrap();
-    let mut refused = 0;
-    for _ in 0..600 {
-        let mut bytes = file(&batch, random);
-        *bytes.choose_mut(random).unwrap() = random.random();
+    let mut sample = |_| file(&table(random).slice(0, 200).project(&[0, 1, 2, 5, 7, 12, 14]).unwrap(), random);
+    let (samples, mut refused) = ((0..12).map(&mut sample).collect::<Vec<_>>(), 0);
+    for bytes in tukwila_mutate::inputs(600, &samples, &[]) {
         let outcome = match open(&bytes, 64).await {
             Ok((scan, run)) => run(scan).await,
             Err(error) => Err(error.to_string()),

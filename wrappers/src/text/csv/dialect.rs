@@ -55,7 +55,23 @@ impl Dialect {
         let mut sniffer = Sniffer::new();
         sniffer.sample_size(SampleSize::Records(SNIFFED_RECORDS)).quote(self.quote.map_or(Quote::None, Quote::Some));
         let sniffed = sniffer.sniff_bytes(text.as_bytes()).map(|metadata| metadata.dialect.delimiter);
-        sniffed.ok().filter(|delimiter| DELIMITERS.contains(&char::from(*delimiter))).unwrap_or(self.delimiter)
+        let sniffed = sniffed.ok().filter(|delimiter| DELIMITERS.contains(&char::from(*delimiter)));
+        // Under a title, the sniffer takes decimal commas for delimiters, though the header has none.
+        match sniffed.unwrap_or(self.delimiter) {
+            b',' => {
+                let even_rows = |delimiter: &u8| Self { delimiter: *delimiter, ..self }.even_rows(text);
+                [b'|', b'\t', b';', b','].into_iter().max_by_key(even_rows).unwrap_or(b',')
+            }
+            other => other,
+        }
+    }
+
+    /// How many records in a row end the sample with the same several fields, if they are most of it.
+    fn even_rows(self, text: &str) -> usize {
+        let grid = Grid::new(text, self, true);
+        let widths = grid.records(0).take(SNIFFED_RECORDS).map(|record| record.width).collect_vec();
+        let rows = widths.iter().rev().take_while(|width| **width > 1 && Some(*width) == widths.last()).count();
+        if 2 * rows > widths.len() { rows } else { 0 }
     }
 
     /// Whether no other delimiter is in question. That spares the sniffer, whose start-up takes milliseconds.
