@@ -188,6 +188,10 @@ fn groups_windows_and_patterns() {
             "select p, 'a.b|c' similar to p, 'abab' not similar to p from (values ('a.b%'), ('(ab)+'), ('_[.b]_\\|c'), ('a'), (null)) v(p)",
             "select '5%' like '5#%' escape '#', '5x' like '5#%' escape '#', 'a\\b' like 'a\\b' escape '', 'a%' similar to 'a!%' escape '!'",
             "select to_char(local, 'YYYY-MM-DD HH24:MI:SS'), to_char(day, 'FMDD FMMonth yy \"Q\"Q Dy'), date(local) from moments",
+            "select id, (lead(id, 1, -1.4) over (order by id))::float8 < -1.2, encode('\\x12ab'::bytea, 'hex') from a",
+            "select to_date('20250309', 'YYYYMMDD'), date_trunc('month', date '9999-12-31')::date",
+            "select t::date from generate_series(timestamp '2025-03-01', timestamp '2025-03-03', interval '1 day') t",
+            "select * from (values ((select max(id) from a)), (1)) v",
             "select mod(id, 2), sign(-id)::int, ceiling(d)::int from a",
         ],
     );
@@ -261,4 +265,20 @@ fn names_match_in_any_case_unless_that_is_unclear() {
     }
     assert!(project.query("select Price from 'both.parquet'").error().contains(r#"write "Price" or "price""#));
     assert!(project.query(r#"select "price" from 'x.csv'"#).error().contains("did you mean `Price`?"));
+}
+
+#[test]
+fn lists_from_parquet_go_into_functions() {
+    use std::sync::Arc;
+
+    use datafusion::arrow::array::{Float64Builder, ListBuilder, RecordBatch};
+    use datafusion::arrow::datatypes::{DataType, Field};
+
+    let mut lists = ListBuilder::new(Float64Builder::new()).with_field(Field::new("element", DataType::Float64, true));
+    lists.append_value([Some(0.5)]);
+    let batch = RecordBatch::try_from_iter([("l", Arc::new(lists.finish()) as _)]).unwrap();
+    let mut file = datafusion::parquet::arrow::ArrowWriter::try_new(vec![], batch.schema(), None).unwrap();
+    file.write(&batch).unwrap();
+    let sql = "select array_sum(array_append(l, 1.5)), cardinality(array_concat(array_repeat(l, 2), [[2.5]])) from 't.parquet'";
+    assert_eq!(Project::new().write("t.parquet", file.into_inner().unwrap()).query(sql).rows(), ["2.0,3"]);
 }

@@ -5,13 +5,16 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
+use datafusion::common::utils::base_type;
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::encoding::decode;
 use datafusion::functions::math::round;
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, Projection, TryCast, Values, cast, lit,
@@ -105,13 +108,32 @@ impl Conversions<'_> {
             Expr::ScalarFunction(call) if MIXING.contains(&call.name()) => {
                 self.widen(&mut call.args.iter_mut().collect_vec())?;
             }
+            // DataFusion would count the date in nanoseconds too.
+            Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
+                let is_date = |time: &&mut Expr| time.get_type(self.schema).is_ok_and(|of| of == DataType::Date32);
+                if let Some(date) = call.args.get_mut(1).filter(is_date) {
+                    *date = cast(take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
+                }
+            }
+            Expr::ScalarFunction(call) if call.name().starts_with("array_") => self.align_lists(&mut call.args)?,
             Expr::AggregateFunction(call) => {
                 call.params.args.iter_mut().for_each(unalias);
                 // `first_value` panics on a key that is repeated.
                 call.params.order_by =
                     take(&mut call.params.order_by).into_iter().unique_by(|key| key.expr.clone()).collect();
             }
-            Expr::WindowFunction(call) => call.params.args.iter_mut().for_each(unalias),
+            Expr::WindowFunction(call) => {
+                call.params.args.iter_mut().for_each(unalias);
+                // DataFusion would cut the default down to the type of the values.
+                if let ("lag" | "lead", [value, _, default]) = (call.fun.name(), &mut call.params.args[..])
+                    && let [own, other] = &self.widen(&mut [value, default])?[..]
+                    && !own.is_floating()
+                    && (other.is_decimal() || other.is_floating())
+                    && let Some(common) = binary_numeric_coercion(&value.get_type(self.schema)?, other)
+                {
+                    *value = take(value).cast_to(&common, self.schema)?;
+                }
+            }
             Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
                 self.before_cast(expr, field.data_type())?
             }
@@ -128,6 +150,20 @@ impl Conversions<'_> {
             decimals.for_each(|(value, _)| **value = cast(take(*value), DataType::Float64));
         }
         Ok(types)
+    }
+
+    /// The functions on lists panic unless the elements have Arrow's usual name, which those from Parquet do not. And
+    /// they refuse a decimal beside a list of floats.
+    fn align_lists(&self, arguments: &mut [Expr]) -> Result<()> {
+        let types: Vec<_> = arguments.iter().map(|argument| argument.get_type(self.schema)).try_collect()?;
+        let has_floats = types.iter().any(|data_type| base_type(data_type).is_floating());
+        for (argument, data_type) in arguments.iter_mut().zip(&types) {
+            let aligned = aligned(data_type, has_floats);
+            if aligned != *data_type {
+                *argument = cast(take(argument), aligned);
+            }
+        }
+        Ok(())
     }
 
     fn compare(&self, mut values: Vec<&mut Expr>) -> Result<()> {
@@ -164,6 +200,11 @@ impl Conversions<'_> {
                 cast(lit(local), Timestamp(*unit, None))
             };
         }
+        if let (Expr::Literal(ScalarValue::Utf8(Some(text)), _), Binary) = (&*value, to)
+            && let Some(digits) = text.strip_prefix("\\x")
+        {
+            *value = decode().call(vec![lit(digits.as_bytes().to_vec()), lit("hex")]);
+        }
         match (value.get_type(self.schema)?, to) {
             (Decimal128(_, 1..) | Decimal256(_, 1..) | Float32 | Float64, _) if to.is_integer() => {
                 *value = round().call(vec![take(value)])
@@ -183,6 +224,17 @@ impl Conversions<'_> {
     fn convert(&self, value: Expr, own: Option<&str>) -> Expr {
         convert()
             .call(vec![lit(self.zone), cast(value, DataType::Timestamp(TimeUnit::Microsecond, own.map(Arc::from)))])
+    }
+}
+
+fn aligned(data_type: &DataType, has_floats: bool) -> DataType {
+    let element = |field: &Field| Arc::new(Field::new_list_field(aligned(field.data_type(), has_floats), true));
+    match data_type {
+        DataType::List(field) => DataType::List(element(field)),
+        DataType::LargeList(field) => DataType::LargeList(element(field)),
+        DataType::FixedSizeList(field, length) => DataType::FixedSizeList(element(field), *length),
+        _ if has_floats && data_type.is_decimal() => DataType::Float64,
+        _ => data_type.clone(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference, not_impl_err};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr, RawBinaryExpr, RawWindowExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, cast};
@@ -60,6 +60,11 @@ impl ExprPlanner for Operators {
     }
 
     fn plan_aggregate(&self, mut call: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
+        // In SQL it would aggregate the rows of the outer query, and here those of the subquery.
+        let inputs = || call.args.iter().chain(call.filter.as_deref());
+        if inputs().any(Expr::contains_outer) && !inputs().any(Expr::any_column_refs) {
+            return not_impl_err!("an aggregate, in a subquery, of nothing but the outer query's columns");
+        }
         call.args.iter_mut().try_for_each(show_casts)?;
         Ok(PlannerResult::Original(call))
     }

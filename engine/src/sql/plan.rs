@@ -15,7 +15,8 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, Projection, ScalarUDF, TableSource, WindowUDF, lit,
+    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, Projection, ScalarUDF, TableSource, WindowUDF,
+    cast, lit,
 };
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
@@ -138,7 +139,12 @@ impl ContextProvider for Context<'_> {
             Ok(Transformed::yes(lit(value.value)))
         };
         let constant = |argument: Expr| {
-            simplifier.simplify(simplifier.coerce(argument.transform(bind)?.data, &DFSchema::empty())?)
+            let mut argument = simplifier.coerce(argument.transform(bind)?.data, &DFSchema::empty())?;
+            // A series of times is in nanoseconds only.
+            if let DataType::Timestamp(_, zone) = argument.get_type(&DFSchema::empty())? {
+                argument = cast(argument, DataType::Timestamp(TimeUnit::Nanosecond, zone));
+            }
+            simplifier.simplify(argument)
         };
         let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;
         function

@@ -58,13 +58,7 @@ impl Domain {
             _ if !is_correlated(plan) => Builder::from(plan.clone()).cross_join(self.values.clone())?.build(),
             LogicalPlan::Sort(sort) => self.spread(&sort.input, names),
             LogicalPlan::Subquery(lateral) => self.spread(&lateral.subquery, names),
-            LogicalPlan::Values(Values { values, schema }) => {
-                let row = |row: &Vec<Expr>| {
-                    let named = row.iter().zip(schema.fields()).map(|(value, field)| value.clone().alias(field.name()));
-                    self.spread(&Builder::empty(true).project(named)?.build()?, names)
-                };
-                union(values.iter().map(row).try_collect()?)
-            }
+            LogicalPlan::Values(values) => self.spread(&as_selects(values)?, names),
             LogicalPlan::Limit(limit) => self.limit(limit, names),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, names),
             LogicalPlan::Join(join) => self.join(join, names),
@@ -252,6 +246,15 @@ fn redirect_all(plan: LogicalPlan, moves: &[(&Column, &Column)]) -> Result<Logic
 pub fn marked(plan: LogicalPlan) -> LogicalPlan {
     let outer_ref_columns = plan.all_out_ref_exprs();
     LogicalPlan::Subquery(Subquery { subquery: plan.into(), outer_ref_columns, spans: Default::default() })
+}
+
+/// A SELECT for each row, in which a subquery or an outer column can stand.
+pub fn as_selects(Values { values, schema }: &Values) -> Result<LogicalPlan> {
+    let select = |row: &Vec<Expr>| {
+        let named = row.iter().zip(schema.fields()).map(|(value, field)| value.clone().alias(field.name()));
+        Builder::empty(true).project(named)?.build()
+    };
+    union(values.iter().map(select).try_collect()?)
 }
 
 fn union(mut inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {

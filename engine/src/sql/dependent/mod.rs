@@ -24,7 +24,7 @@ use datafusion::logical_expr::{
     Expr, Filter, LogicalPlan, LogicalPlanBuilder as Builder, Operator, Subquery, binary_expr, ident, lit, when,
 };
 
-use self::domain::{Domain, columns, join};
+use self::domain::{Domain, as_selects, columns, join};
 use super::functions::error;
 
 pub fn decorrelate(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -33,9 +33,10 @@ pub fn decorrelate(plan: LogicalPlan) -> Result<LogicalPlan> {
 
 /// Inputs go first and subqueries last, so that by a subquery's turn it reads no query but the one around it.
 fn visit(node: LogicalPlan, names: &mut Names) -> Result<Transformed<LogicalPlan>> {
-    use LogicalPlan::{Aggregate, Filter, Join, Projection, Sort, Subquery, Window};
+    use LogicalPlan::{Aggregate, Filter, Join, Projection, Sort, Subquery, Values, Window};
     let node = match node {
         Join(join) => return joins::visit_join(join, names).map(Transformed::yes),
+        Values(ref values) if !plain::subqueries(&node).is_empty() => return visit(as_selects(values)?, names),
         Projection(_) | Filter(_) | Aggregate(_) | Sort(_) | Window(_) => {
             join_subqueries(visit_inputs(node, names)?, names)?.data
         }

@@ -89,7 +89,7 @@ pub fn offers(node: &LogicalPlan, column: &Column) -> bool {
     node.inputs().iter().any(|input| input.schema().has_column(column))
 }
 
-fn subqueries(node: &LogicalPlan) -> Vec<LogicalPlan> {
+pub fn subqueries(node: &LogicalPlan) -> Vec<LogicalPlan> {
     let mut found = vec![];
     _ = node.apply_subqueries(|subquery| {
         found.extend(subquery.inputs().into_iter().cloned());

@@ -77,11 +77,12 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
                 ("mod", [a, b]) => binary(take_expr(a), BinaryOperator::Modulo, take_expr(b)),
                 ("date", [time]) => Snippet { values: &[take_expr(time)], rows: None }.expr("__0::date"),
                 ("strftime", [time, format]) => call("to_char", [take_expr(time), take_expr(format)]),
-                ("to_char", [time, format]) if string(format).is_some_and(|format| !format.contains('%')) => {
+                (name @ ("to_char" | "to_date" | "to_timestamp"), [time, format])
+                    if string(format).is_some_and(|format| !format.contains('%')) =>
+                {
                     let format = string(format).and_then(strftime);
-                    let format =
-                        format.ok_or("to_char with this pattern (write it as for strftime, such as '%Y-%m')")?;
-                    call("to_char", [take_expr(time), text(format)])
+                    let format = format.ok_or("this pattern for a time (write it as for strftime, such as '%Y-%m')")?;
+                    call(name, [take_expr(time), text(format)])
                 }
                 ("if", [condition, then, otherwise]) => Expr::Case {
                     conditions: vec![CaseWhen { condition: take_expr(condition), result: take_expr(then) }],
