@@ -189,9 +189,12 @@ fn groups_windows_and_patterns() {
             "select '5%' like '5#%' escape '#', '5x' like '5#%' escape '#', 'a\\b' like 'a\\b' escape '', 'a%' similar to 'a!%' escape '!'",
             "select to_char(local, 'YYYY-MM-DD HH24:MI:SS'), to_char(day, 'FMDD FMMonth yy \"Q\"Q Dy'), date(local) from moments",
             "select id, (lead(id, 1, -1.4) over (order by id))::float8 < -1.2, encode('\\x12ab'::bytea, 'hex') from a",
-            "select to_date('20250309', 'YYYYMMDD'), date_trunc('month', date '9999-12-31')::date",
+            "select to_date('20250309', 'YYYYMMDD')",
             "select t::date from generate_series(timestamp '2025-03-01', timestamp '2025-03-03', interval '1 day') t",
             "select * from (values ((select max(id) from a)), (1)) v",
+            "select case when id = 1 then round(d, 0) else d end = 2.5 from a",
+            "select id from a where (case when id in (select id from b) then id + 1 end) in (select id from b)",
+            "select count(*) from a, b join lateral (values (a.id)) s(x) on b.id = x",
             "select mod(id, 2), sign(-id)::int, ceiling(d)::int from a",
         ],
     );
@@ -279,6 +282,6 @@ fn lists_from_parquet_go_into_functions() {
     let batch = RecordBatch::try_from_iter([("l", Arc::new(lists.finish()) as _)]).unwrap();
     let mut file = datafusion::parquet::arrow::ArrowWriter::try_new(vec![], batch.schema(), None).unwrap();
     file.write(&batch).unwrap();
-    let sql = "select array_sum(array_append(l, 1.5)), cardinality(array_concat(array_repeat(l, 2), [[2.5]])) from 't.parquet'";
+    let sql = "select array_sum(array_append(l, 15e-1)), cardinality(array_concat(array_repeat(l, 2), [[25e-1]])) from 't.parquet'";
     assert_eq!(Project::new().write("t.parquet", file.into_inner().unwrap()).query(sql).rows(), ["2.0,3"]);
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
-use datafusion::common::utils::base_type;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::encoding::decode;
 use datafusion::functions::math::round;
@@ -108,14 +107,20 @@ impl Conversions<'_> {
             Expr::ScalarFunction(call) if MIXING.contains(&call.name()) => {
                 self.widen(&mut call.args.iter_mut().collect_vec())?;
             }
-            // DataFusion would count the date in nanoseconds too.
-            Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
-                let is_date = |time: &&mut Expr| time.get_type(self.schema).is_ok_and(|of| of == DataType::Date32);
-                if let Some(date) = call.args.get_mut(1).filter(is_date) {
-                    *date = cast(take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
+            // Its scale is that of the result only if it is a literal. Under a cast it would become one too late, when
+            // a CASE or a UNION around it has settled its types.
+            Expr::ScalarFunction(call) if call.name() == "round" => {
+                if let Some(Expr::Literal(places @ ScalarValue::Int64(_), _)) = call.args.get_mut(1) {
+                    *places = places.cast_to(&DataType::Int32)?;
                 }
             }
-            Expr::ScalarFunction(call) if call.name().starts_with("array_") => self.align_lists(&mut call.args)?,
+            // They panic unless the elements have Arrow's usual name, which those from Parquet do not.
+            Expr::ScalarFunction(call) if call.name().starts_with("array_") => {
+                for list in &mut call.args {
+                    let usual = with_usual_names(&list.get_type(self.schema)?);
+                    *list = take(list).cast_to(&usual, self.schema)?;
+                }
+            }
             Expr::AggregateFunction(call) => {
                 call.params.args.iter_mut().for_each(unalias);
                 // `first_value` panics on a key that is repeated.
@@ -150,20 +155,6 @@ impl Conversions<'_> {
             decimals.for_each(|(value, _)| **value = cast(take(*value), DataType::Float64));
         }
         Ok(types)
-    }
-
-    /// The functions on lists panic unless the elements have Arrow's usual name, which those from Parquet do not. And
-    /// they refuse a decimal beside a list of floats.
-    fn align_lists(&self, arguments: &mut [Expr]) -> Result<()> {
-        let types: Vec<_> = arguments.iter().map(|argument| argument.get_type(self.schema)).try_collect()?;
-        let has_floats = types.iter().any(|data_type| base_type(data_type).is_floating());
-        for (argument, data_type) in arguments.iter_mut().zip(&types) {
-            let aligned = aligned(data_type, has_floats);
-            if aligned != *data_type {
-                *argument = cast(take(argument), aligned);
-            }
-        }
-        Ok(())
     }
 
     fn compare(&self, mut values: Vec<&mut Expr>) -> Result<()> {
@@ -227,13 +218,12 @@ impl Conversions<'_> {
     }
 }
 
-fn aligned(data_type: &DataType, has_floats: bool) -> DataType {
-    let element = |field: &Field| Arc::new(Field::new_list_field(aligned(field.data_type(), has_floats), true));
+fn with_usual_names(data_type: &DataType) -> DataType {
+    let element = |field: &Field| Arc::new(Field::new_list_field(with_usual_names(field.data_type()), true));
     match data_type {
         DataType::List(field) => DataType::List(element(field)),
         DataType::LargeList(field) => DataType::LargeList(element(field)),
         DataType::FixedSizeList(field, length) => DataType::FixedSizeList(element(field), *length),
-        _ if has_floats && data_type.is_decimal() => DataType::Float64,
         _ => data_type.clone(),
     }
 }

@@ -80,6 +80,8 @@ fn bad_sql() {
         ("select id / (price - 2) from orders", "zero"),
         ("from orders a join orders b using (idd)", "the left side of the join has no column `idd`"),
         ("select (id, 1) = (1, 2, 3) from orders", "rows of different lengths"),
+        ("select count(o.*) from orders o", "name one of its columns"),
+        ("select (select max(o.id)) from orders o", "nothing but the outer query's columns"),
         ("select rank() over w from orders", "no WINDOW clause defines"),
         ("select to_char(now(), 'DAY')", "strftime"),
         ("delete from orders", "tukwila only reads"),

@@ -8,11 +8,11 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder as Builder, lit};
 
 use super::domain::{self, Domain, marked};
-use super::plain::{is_correlated, is_lateral};
+use super::plain::{is_dependent, is_lateral};
 use super::{Names, shared, unmarked, visit, visit_inputs};
 
 pub(super) fn visit_join(join: Join, names: &mut Names) -> Result<LogicalPlan> {
-    if join.filter.as_ref().is_some_and(has_subquery) {
+    if join.filter.as_ref().is_some_and(is_dependent) {
         return Ok(visit(without_subqueries(join)?, names)?.data);
     }
     let LogicalPlan::Join(join) = LogicalPlan::Join(join).map_subqueries(|subquery| visit(subquery, names))?.data
@@ -32,7 +32,11 @@ pub(super) fn visit_join(join: Join, names: &mut Names) -> Result<LogicalPlan> {
     }
     let rows = shared(left, names)?;
     let domain = Domain::new(&rows, &join.right, names)?;
-    let right = visit(domain.spread(&join.right, names)?, names)?.data;
+    let mut right = visit(domain.spread(&join.right, names)?, names)?.data;
+    if let LogicalPlan::Join(_) = right {
+        // DataFusion would reorder the two joins as one, and does not see the domain's keys.
+        right = shared(right, names)?;
+    }
     let keys = domain.keys(&right)?;
     Builder::from(domain::join(rows, right, join.join_type, keys, join.filter)?).project(join.schema.columns())?.build()
 }
@@ -57,24 +61,13 @@ fn extend(left: LogicalPlan, right: &LogicalPlan, names: &mut Names) -> Result<B
     Builder::from(rows).project(restored.chain(domain::columns(right)))
 }
 
-/// An uncorrelated value is computed once, and can stay.
-fn has_subquery(condition: &Expr) -> bool {
-    let found = condition.exists(|expr| {
-        Ok(match expr {
-            Expr::ScalarSubquery(subquery) => is_correlated(&subquery.subquery),
-            _ => matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_)),
-        })
-    });
-    found.unwrap_or(false)
-}
-
 /// Moves the subqueries of ON into a filter: above an inner join, or on the optional side, which makes that lateral.
 fn without_subqueries(mut join: Join) -> Result<LogicalPlan> {
     let (condition, output) = (join.filter.take().unwrap_or_else(|| lit(true)), join.schema.columns());
     let (kept, optional) = match join.join_type {
         JoinType::Inner => {
             let (late, early): (Vec<_>, Vec<_>) =
-                split_conjunction_owned(condition).into_iter().partition(has_subquery);
+                split_conjunction_owned(condition).into_iter().partition(is_dependent);
             let join = LogicalPlan::Join(Join { filter: conjunction(early), ..join });
             return Builder::from(join).filter(conjunction(late).unwrap_or_else(|| lit(true)))?.build();
         }

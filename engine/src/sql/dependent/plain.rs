@@ -16,7 +16,16 @@ pub enum Place {
 
 impl Place {
     pub fn of(node: &LogicalPlan) -> Self {
+        // What is looked for in a subquery becomes the key of a join, where no other subquery can stay.
+        let is_nested = |expr: &Expr| match expr {
+            Expr::InSubquery(InSubquery { expr, .. }) => Ok(is_dependent(expr)),
+            _ => Ok(false),
+        };
+        let found = node.apply_expressions(|expr| {
+            Ok(if expr.exists(is_nested)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        });
         match node {
+            _ if matches!(found, Ok(TreeNodeRecursion::Stop)) => Self::Other,
             LogicalPlan::Filter(_) => Self::Filter,
             LogicalPlan::Projection(_) => Self::Projection,
             _ => Self::Other,
@@ -39,6 +48,17 @@ pub fn needs_join(expr: &Expr, place: Place, outer: &DFSchema) -> bool {
     };
     let holds_another = || subquery.subquery.exists(|node| Ok(!subqueries(node).is_empty())).unwrap_or(true);
     (!is_plain || is_correlated(&subquery.subquery) && holds_another()) && depends_only_on(subquery, outer)
+}
+
+/// Whether it holds a subquery that takes a join. An uncorrelated value does not.
+pub fn is_dependent(condition: &Expr) -> bool {
+    let found = condition.exists(|expr| {
+        Ok(match expr {
+            Expr::ScalarSubquery(subquery) => is_correlated(&subquery.subquery),
+            _ => matches!(expr, Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_)),
+        })
+    });
+    found.unwrap_or(false)
 }
 
 fn depends_only_on(subquery: &Subquery, outer: &DFSchema) -> bool {

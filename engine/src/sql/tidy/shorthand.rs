@@ -22,6 +22,12 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
     {
         call.name = Ident::new(*known).into();
     }
+    // DataFusion would count all rows, also those in which an outer join has made `t` NULL.
+    if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = expr
+        && let [FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_))] = list.args[..]
+    {
+        return Err("`table.*` as an argument (name one of its columns)");
+    }
     *expr = match expr {
         // DataFusion would take the pattern for a regular expression.
         Expr::SimilarTo { negated, expr, pattern, escape_char } => {
