@@ -4,7 +4,6 @@ mod budget;
 mod footprint;
 mod materialization;
 mod spill;
-mod window;
 
 use std::sync::Arc;
 
@@ -18,7 +17,6 @@ pub use footprint::compact;
 pub(crate) use footprint::footprint;
 pub use materialization::Materialization;
 pub(crate) use spill::{Kept, SpillFile};
-pub(crate) use window::count_windows;
 
 /// About what a merge sets aside for each sorted run. With no bound on the runs, the first core to merge takes it all.
 const BYTES_PER_RUN: usize = 4 << 20;

@@ -24,7 +24,6 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tukwila_algebra::{Batches, Col, Hole, checked, schema_of};
 
-use crate::memory::count_windows;
 use crate::window;
 
 type Open = Arc<dyn Fn() -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync>;
@@ -82,7 +81,7 @@ pub async fn run(
         let sorted = execute_stream_partitioned(sorted, session.task_ctx())?;
         sorted.into_iter().map(|rows| own.run(rows, session)).collect()
     } else {
-        execute_stream_partitioned(count_windows(plan)?, session.task_ctx())?
+        execute_stream_partitioned(window::count_partitions(plan)?, session.task_ctx())?
     };
     Ok(partitions.into_iter().map(|batches| relabel(batches, Arc::clone(&schema))).collect())
 }

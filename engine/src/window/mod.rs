@@ -4,6 +4,7 @@
 //! Each function is a stage that adds its column. Between the stages the last column says what each row starts.
 
 mod running;
+mod whole;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use tukwila_algebra::Batches;
 use crate::memory::Materialization;
 use crate::scheduler::bridge::{self, values};
 use running::{Running, running};
+pub use whole::count_partitions;
 
 /// What a row is the first of.
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! Window functions that need a whole partition, such as `ntile` or a sum with no ORDER BY.
+//! The other window functions that need a whole partition, such as `ntile`.
 //!
 //! DataFusion's operator gathers all of its input, and does not count it. That input is sorted by partition, so this one
 //! keeps only the partition that is still arriving, within the memory limit.
@@ -21,10 +21,10 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 use tukwila_algebra::Batches;
 
-use super::{compact, footprint};
+use crate::memory::{compact, footprint};
 
 /// For a plan that has been optimized.
-pub fn count_windows(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub fn count_partitions(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
     let counted = plan.transform_up(|node| {
         Ok(match node.downcast_ref::<WindowAggExec>() {
             Some(window) => Transformed::yes(Arc::new(WindowExec(window.clone())) as _),
