@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import fcntl
 import json
 import os
 import resource
@@ -37,10 +38,10 @@ JOIN = (
 )
 
 REPEATS = 40
-# Each with its number of stages.
+# The first is one task on each worker.
 SMALL = {
-    "aggregate": (1, "select count(*), sum(c_acctbal) from customer"),
-    "join": (3, "select count(*), max(x.c_name < y.c_name) from customer x join customer y on x.c_phone = y.c_phone"),
+    "aggregate": "select count(*), sum(c_acctbal) from customer",
+    "join": "select count(*), max(x.c_name < y.c_name) from customer x join customer y on x.c_phone = y.c_phone",
 }
 
 
@@ -142,9 +143,9 @@ def memory(bench: Bench) -> None:
 
 
 def tasks(bench: Bench) -> None:
-    """The processor time that one more task costs, from queries that have next to nothing to read."""
+    """The processor time that one more worker costs, from queries that have next to nothing to read."""
     catalog = bench.catalog(customer=[str(path) for path in datasets.shards("tpch_1", "customer", "parquet", 64)])
-    for name, (stages, sql) in SMALL.items():
+    for name, sql in SMALL.items():
         counts, coordinator = (2, 4, 8, 16), []
         for count in counts:
             with bench.workers([catalog] * count) as workers:
@@ -152,8 +153,8 @@ def tasks(bench: Bench) -> None:
                 each = sum(worker.cpu_seconds() for worker in workers) / count / REPEATS * 1000
             coordinator.append(result.cpu_seconds / REPEATS * 1000)
             print(f"tasks: {name} on {count:2} workers: coordinator {coordinator[-1]:5.1f} ms, a worker {each:5.1f} ms")
-        slope = statistics.linear_regression([count * stages for count in counts], coordinator).slope
-        print(f"tasks: {name}: {slope:.2f} ms of the coordinator for each task")
+        slope = statistics.linear_regression(counts, coordinator).slope
+        print(f"tasks: {name}: {slope:.2f} ms of the coordinator for each worker")
 
 
 def main() -> None:
@@ -162,7 +163,8 @@ def main() -> None:
     parser.add_argument("--tukwila", type=Path, required=True)
     parser.add_argument("parts", nargs="*", metavar="|".join(parts), default=list(parts))
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=HOME) as folder:
+    with (HOME / "lock").open("w") as lock, tempfile.TemporaryDirectory(dir=HOME) as folder:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the arena's nginx has the same files
         for name in arguments.parts:
             parts[name](Bench(arguments.tukwila.resolve(), Path(folder)))
 
