@@ -273,6 +273,21 @@ def stalls() -> None:
                 pass
 
 
+def lets_go() -> None:
+    """The source takes one query at a time."""
+    with psycopg.connect() as slow, connect() as other:
+        for name, sql in ("whole", "select n from sales.many"), ("failing", "select 1 / (n - 400000) from sales.many"):
+            with slow.cursor(name) as cursor:
+                cursor.execute(sql)
+                first = cursor.fetchmany(2)
+                assert other.execute("select count(*) from orders").fetchone() == (10,)
+                if name == "whole":
+                    assert sorted(first + cursor.fetchall()) == [(n,) for n in range(1, 400_001)]
+                else:
+                    with fails("22012"):
+                        cursor.fetchall()
+
+
 def lasts() -> None:
     """A connection follows the server's reloads, which the test makes as this asks for them."""
 

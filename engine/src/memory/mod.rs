@@ -4,6 +4,7 @@ mod budget;
 mod footprint;
 mod materialization;
 mod spill;
+mod spool;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use footprint::compact;
 pub(crate) use footprint::footprint;
 pub use materialization::Materialization;
 pub(crate) use spill::{Kept, SpillFile};
+pub(crate) use spool::Spool;
 
 /// About what a merge sets aside for each sorted run. With no bound on the runs, the first core to merge takes it all.
 const BYTES_PER_RUN: usize = 4 << 20;

@@ -78,10 +78,11 @@ impl<'r> Resolved<'r> {
             Ok(Contact { collector: run.monitor.collector(&wrapper.copies(), None), needed, wrapper })
         };
         let sources = resolver.sources.into_iter().map(contact).collect::<Result<Vec<_>>>()?;
-        let mut permits = vec![];
+        let mut permits: Permits = vec![];
         for contact in sources.iter().sorted_by_key(|contact| &contact.needed.name) {
             permits.extend(contact.wrapper.admit().await);
         }
+        *run.gates.lock() = permits.iter().map(|permit| Arc::clone(permit.semaphore())).collect();
         Ok(Self { run, nodes, glimpses, veiled: resolver.veiled, sources, permits })
     }
 

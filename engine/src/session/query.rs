@@ -11,8 +11,9 @@ use futures::{FutureExt, Stream, StreamExt};
 use tukwila_algebra::Batches;
 use tukwila_monitor::{Fault, Monitor, Options};
 
-use super::run::Run;
+use super::run::{Gates, Run};
 use super::{Error, Parameters, Result, Session};
+use crate::memory::Spool;
 use crate::sql::{STACK, Statement};
 
 /// One running statement: a stream of batches, which ends at its first error. Dropping it stops its work.
@@ -23,7 +24,14 @@ pub struct Query {
     phase: Phase,
     schema: Option<SchemaRef>,
     stopped: BoxFuture<'static, Fault>,
+    gates: Gates,
+    /// What has been read ahead, and the error that came after it.
+    ahead: Spool,
+    late_error: Option<Error>,
 }
+
+/// A result with no end must not fill the disk.
+const MOST_AHEAD: usize = 2 << 30;
 
 enum Phase {
     Starting(BoxFuture<'static, Result<Batches>>),
@@ -75,9 +83,20 @@ impl Query {
             parameters: parameters.clone(),
             began,
             files: Default::default(),
+            gates: Default::default(),
         };
         let stopped = async move { watched.stopped().await }.boxed();
-        Self { monitor, output, phase: Phase::Starting(start(run)), schema: None, stopped }
+        let (gates, ahead) = (Arc::clone(&run.gates), Spool::default());
+        Self {
+            monitor,
+            output,
+            phase: Phase::Starting(start(run)),
+            schema: None,
+            stopped,
+            gates,
+            ahead,
+            late_error: None,
+        }
     }
 
     /// For following and cancelling it, and for its warnings and labels, from the start.
@@ -104,6 +123,19 @@ impl Query {
     /// Not empty if the result is partial or comes from a fallback.
     pub fn labels(&self) -> Vec<String> {
         self.monitor.labels()
+    }
+
+    /// For when nobody is taking its rows. If it is one of those that keep other queries out of a source, this moves its
+    /// next batch to disk, so that it can end there. If not, it is pending and sets no waker.
+    pub fn poll_ahead(&mut self, context: &mut Context) -> Poll<()> {
+        let is_in_the_way = self.gates.lock().iter().any(|gate| gate.available_permits() == 0);
+        if !(is_in_the_way && matches!(self.phase, Phase::Running(_)) && self.ahead.bytes < MOST_AHEAD) {
+            return Poll::Pending;
+        }
+        let batch = ready!(self.poll_batch(context));
+        let kept = batch.and_then(|batch| Ok(batch.map_or(Ok(()), |batch| self.ahead.push(batch))?));
+        self.late_error = kept.err().map(|error| self.fail(error));
+        Poll::Ready(())
     }
 
     fn poll_start(&mut self, context: &mut Context) -> Poll<Result<()>> {
@@ -147,8 +179,11 @@ impl Stream for Query {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(batch) = self.ahead.pop() {
+            return Poll::Ready(Some(batch.map_err(|error| self.fail(error.into()))));
+        }
         if let Phase::Ended = self.phase {
-            return Poll::Ready(None);
+            return Poll::Ready(self.late_error.take().map(Err));
         }
         self.poll_batch(context).map(|batch| batch.map_err(|error| self.fail(error)).transpose())
     }

@@ -11,6 +11,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tukwila_algebra::Batches;
 use tukwila_monitor::{Monitor, redact};
 use tukwila_wrappers::Wrapper;
@@ -35,7 +36,11 @@ pub struct Run {
     pub began: chrono::DateTime<chrono::Utc>,
     /// The wrappers of the paths and URLs in its text, which remember what made it start again.
     pub files: Mutex<HashMap<String, Arc<dyn Wrapper>>>,
+    pub gates: Gates,
 }
+
+/// What has admitted a statement to those of its sources that take only so many.
+pub type Gates = Arc<Mutex<Vec<Arc<Semaphore>>>>;
 
 /// Each restart widens a column or takes a newer version of a source. Past this many, the source is changing faster than
 /// it can be read.

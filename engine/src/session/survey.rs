@@ -71,6 +71,7 @@ impl Run {
             parameters: Parameters::new(),
             began: chrono::Utc::now(),
             files: Default::default(),
+            gates: Default::default(),
         }
     }
 }

@@ -1,10 +1,11 @@
 //! A query in the hands of a door.
 //!
 //! A door that is stuck writing to its client polls nothing, so each query has a warden. It frees all that the query
-//! holds once the query is stopped, and gives its slot to the next in the queue while the client is not reading.
+//! holds once the query is stopped. While the client is not reading, it gives the query's slot to the next in the queue,
+//! and reads ahead if that frees a source for others.
 
 use std::pin::Pin;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
@@ -86,7 +87,7 @@ impl Running {
         }));
         // The others hold nothing while they run.
         if is_notable {
-            let warden = tokio::spawn(watch(Arc::downgrade(&work), Arc::clone(&activity)));
+            let warden = tokio::spawn(watch(Arc::clone(&work), Arc::clone(&activity)));
             work.lock().warden = Some(warden.abort_handle());
         }
         Self { work, activity, output, schema: None, is_announced: false }
@@ -206,6 +207,11 @@ impl Work {
         }
     }
 
+    fn poll_ahead(&mut self, context: &mut Context) -> Poll<()> {
+        let is_left = self.attention.owed_since.lock().is_some_and(|since| since.elapsed() >= PAUSE);
+        self.query.as_mut().filter(|_| is_left).map_or(Poll::Pending, |(query, _)| query.poll_ahead(context))
+    }
+
     fn inspect(&mut self) {
         let owed_since = *self.attention.owed_since.lock();
         if let Some(since) = owed_since {
@@ -226,10 +232,13 @@ impl Work {
 }
 
 /// The warden, which the query's end aborts.
-async fn watch(work: Weak<Mutex<Work>>, activity: Arc<Activity>) {
+async fn watch(work: Arc<Mutex<Work>>, activity: Arc<Activity>) {
     loop {
-        let is_stopped = timeout(PAUSE / 2, activity.monitor.stopped()).await.is_ok();
-        let Some(work) = work.upgrade() else { return };
+        let ahead = poll_fn(|context| work.try_lock().map_or(Poll::Pending, |mut work| work.poll_ahead(context)));
+        let is_stopped = tokio::select! {
+            _ = activity.monitor.stopped() => true,
+            _ = timeout(PAUSE / 2, ahead) => false,
+        };
         if let Some(mut work) = work.try_lock() {
             work.inspect();
         }

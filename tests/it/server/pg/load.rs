@@ -29,6 +29,13 @@ fn a_slow_client_holds_back_only_its_own_query() {
 }
 
 #[test]
+fn an_idle_cursor_keeps_nobody_out_of_its_source() {
+    let sales = Database::with(&format!("{SHOP}; create table many as select generate_series(1, 400000) as n"));
+    let project = shop(&sales, "sources.sales.concurrency = 1");
+    stdout(&mut Served::start(&project, &["--set", "timeout=2m"]).psycopg("lets_go"), "");
+}
+
+#[test]
 fn a_cancel_or_a_departure_stops_the_work_at_the_source() {
     let sales = Database::with(&format!("{SHOP}; {NAP}"));
     let project = shop(&sales, "");
