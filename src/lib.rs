@@ -21,7 +21,8 @@
 pub use datafusion::{self, arrow};
 pub use tukwila_engine::analyze::Analysis;
 pub use tukwila_engine::session::{
-    Error, Names, Output, Parameters, Prepared, Query, Result, Session, SourceHealth, SqlError, is_complete, split,
+    Error, Grants, Listed, Names, Output, Parameters, Prepared, Query, Result, Session, Shape, SourceHealth, SqlError,
+    User, is_complete, split,
 };
 pub use tukwila_wrappers::catalog::{Catalog, CatalogError};
 

@@ -210,6 +210,7 @@ def reflection() -> None:
 
     engine = sa.create_engine("postgresql+psycopg://")
     inspector = sa.inspect(engine)
+    assert inspector.get_schema_names() == ["information_schema", "public", "sales"]
     assert (inspector.get_table_names(), inspector.get_view_names()) == (["orders"], ["big_orders"])
     assert sorted(inspector.get_table_names("sales")) == ["orders", "secrets"]
     assert inspector.has_table("orders") and not inspector.has_table("secrets")

@@ -89,6 +89,12 @@ impl Activity {
         let overdue = || self.monitor.is_overdue().then_some(ErrorKind::TimedOut);
         let kind = error.is_stopped().then(|| self.stopped.get().copied().or_else(overdue)).flatten();
         let error = Error::from(error);
+        // It may quote a value or a key from a row that the view hides.
+        if error.kind == ErrorKind::Source && self.monitor.is_veiled() {
+            tracing::warn!(id = self.id, %error, "source failed behind a view");
+            let message = format!("a source behind a view has failed; the server's log has why, as query {}", self.id);
+            return Error::new(ErrorKind::Source, message);
+        }
         Error { kind: kind.unwrap_or(error.kind), ..error }
     }
 

@@ -92,6 +92,20 @@ fn no_error_tells_of_the_rows_that_a_view_hides() {
 }
 
 #[test]
+fn why_a_source_failed_behind_a_view_is_only_logged() {
+    let project = Project::with_catalog(
+        "tables.notes = { url = 'notes.csv', columns = { note = 'bigint' } }
+         views.first = 'select note from notes where id + note = 6'",
+    );
+    project.write("notes.csv", "id,note\n1,5\n2,canary7\n").user("ana", "x", &["--read", "first"]);
+    let served = Served::start(&project, &[]);
+    let told = served.psql("ana").error("from first");
+    assert!(told.contains("the server's log has why") && !told.contains("canary7"), "{told}");
+    assert_has(&served.log(), "canary7");
+    assert_has(&served.psql("tukwila").error("from first"), "canary7");
+}
+
+#[test]
 fn a_comparison_still_reaches_the_source_through_a_view() {
     let sales = Database::with(&format!("{SHOP}; create view fragile as select id, 1 / (id - 2) as part from orders"));
     let project = shop(&sales, "views.parts = 'from sales.fragile where id < 5'");
