@@ -49,6 +49,8 @@ pub enum Command {
     Worker(crate::worker::Worker),
     /// Edit the users of a server
     Users(crate::users::Users),
+    /// List or remove the saved results in a state_dir
+    Cache(crate::cache::Cache),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
@@ -118,7 +120,9 @@ impl Arguments {
         if let Some(command) = matches.subcommand_name() {
             let mut options = Self::command();
             let is_idle = |id: &str| {
-                matches.value_source(id) == Some(ValueSource::CommandLine) && (command, id) != ("rules", "catalog")
+                let applies =
+                    matches!((command, id), ("rules", "catalog") | ("cache", "catalog" | "settings" | "format"));
+                matches.value_source(id) == Some(ValueSource::CommandLine) && !applies
             };
             let idle = options.get_arguments().find(|option| is_idle(option.get_id().as_str()));
             if let Some(option) = idle.and_then(|option| option.get_long()).map(str::to_owned) {
@@ -142,7 +146,7 @@ pub fn catalog(named: Option<&Path>) -> Option<&Path> {
     named.or(Some(Path::new("tukwila.toml")).filter(|path| path.exists()))
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("it has no `=`")?;
     Ok((name.to_owned(), value.to_owned()))
 }

@@ -21,8 +21,8 @@
 pub use datafusion::{self, arrow};
 pub use tukwila_engine::analyze::Analysis;
 pub use tukwila_engine::session::{
-    Error, Grants, Listed, Names, Output, Parameters, Prepared, Query, Result, Session, Shape, SourceHealth, SqlError,
-    User, is_complete, split,
+    Error, Grants, Listed, Names, Output, Parameters, Prepared, Query, Result, SavedResult, Session, Shape,
+    SourceHealth, SqlError, User, is_complete, split,
 };
 pub use tukwila_wrappers::catalog::{Catalog, CatalogError};
 
@@ -33,7 +33,7 @@ pub mod cluster {
 
 /// Following a query: its trace, and a reading of each of its parts.
 pub mod monitor {
-    pub use tukwila_monitor::{Entry, Kind, Monitor, Reading, Record, Rule, State};
+    pub use tukwila_monitor::{Entry, Kind, Monitor, Reading, Record, Rule, Staleness, State};
 }
 
 /// What it takes to write a kind of source of one's own, for [`Session::register`].

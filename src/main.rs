@@ -1,6 +1,7 @@
 //! The `tukwila` command.
 
 mod arguments;
+mod cache;
 mod demo;
 mod failure;
 mod print;
@@ -42,6 +43,7 @@ fn main() -> ExitCode {
         Some(Command::Serve(serve)) => block_on(serve.run()),
         Some(Command::Worker(worker)) => block_on(worker.run()),
         Some(Command::Users(users)) => users.run(),
+        Some(Command::Cache(cache)) => block_on(cache.run(&arguments.options)),
         Some(Command::Completions { shell }) => emit(|out| {
             clap_complete::generate(shell, &mut Arguments::command(), "tukwila", out);
             Ok(())
@@ -58,8 +60,8 @@ async fn query(options: &Options, inputs: &[Input]) -> Result<ExitCode> {
     let mut shell = Shell::open(options)?;
     let inputs = if inputs.is_empty() { &[Input::Stdin] } else { inputs };
     let run = async {
-        for input in inputs {
-            shell.read(input).await?;
+        for (at, input) in inputs.iter().enumerate() {
+            shell.read(input, at + 1 == inputs.len()).await?;
         }
         Ok(())
     };

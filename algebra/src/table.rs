@@ -90,7 +90,7 @@ pub trait Abilities: Debug + Send + Sync {
 }
 
 /// What decides how many bytes a scan takes from its source.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Reading {
     /// A database: only the rows and columns of the reply.
     Query,

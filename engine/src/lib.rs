@@ -6,6 +6,7 @@ pub mod encode;
 pub mod join;
 mod mediator;
 pub mod memory;
+mod reuse;
 pub mod scheduler;
 pub mod session;
 mod sql;

@@ -12,6 +12,7 @@ mod monitor;
 mod part;
 mod redaction;
 mod rulebook;
+mod staleness;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -24,5 +25,6 @@ pub use monitor::{Monitor, Options};
 pub use part::{Awaited, Part};
 pub use redaction::{conceal, redact};
 pub use rulebook::{BUILTIN, Rulebook};
+pub use staleness::Staleness;
 pub use trace::{Entry, Record, milliseconds};
 pub use tukwila_rules::{Kind, Overflow, Policy, Rule, State};

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::board::{Board, QUERY};
 use crate::trace::Stream;
-use crate::{Collector, Entry, Fault, Member, Order, Part, Policy, Reading, Record, Rule, Rulebook, redact};
+use crate::{Collector, Entry, Fault, Member, Order, Part, Policy, Reading, Record, Rule, Rulebook, Staleness, redact};
 
 /// One query's monitor. Cheap to clone.
 #[derive(Clone)]
@@ -156,6 +156,21 @@ impl Monitor {
     /// Marks the result as partial or as coming from a fallback; or stops the query, if that is not allowed.
     pub fn label(&self, text: String) {
         self.with(|board| board.label(text));
+    }
+
+    /// Traces what became of a saved result. `used` holds its number of rows, if it was.
+    pub fn considered(&self, tables: Vec<String>, used: Option<usize>, reason: String) {
+        let entry = || Entry::Reuse { used: used.is_some(), reason, tables, rows: used };
+        self.with(|board| board.trace.add(board.now, Stream::Decisions, entry));
+    }
+
+    /// Says that the result rests on rows of `table` that are this old.
+    pub fn stale(&self, table: &str, age: Duration) {
+        self.with(|board| board.stale(table, age));
+    }
+
+    pub fn staleness(&self) -> Option<Staleness> {
+        self.with(|board| board.staleness.clone())
     }
 
     pub fn warnings(&self) -> Vec<String> {

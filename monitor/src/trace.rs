@@ -60,6 +60,15 @@ pub enum Entry {
         #[serde(skip_serializing_if = "Option::is_none")]
         worker: Option<String>,
     },
+    /// A saved result was considered; or none can be, for a reason that lies with these tables.
+    Reuse {
+        used: bool,
+        reason: String,
+        tables: Vec<String>,
+        /// Of a result that was used.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rows: Option<usize>,
+    },
 }
 
 impl Display for Record {
@@ -93,6 +102,11 @@ impl Display for Entry {
             }
             Self::Request { source, text, worker: None } => write!(f, "asked {source}: {text}"),
             Self::Request { source, text, worker: Some(worker) } => write!(f, "{worker} asked {source}: {text}"),
+            Self::Reuse { reason, tables, .. } if tables.is_empty() => f.write_str(reason),
+            Self::Reuse { reason, tables, rows: Some(rows), .. } => {
+                write!(f, "used {rows} saved rows of {}: {reason}", tables.join(", "))
+            }
+            Self::Reuse { reason, tables, .. } => write!(f, "not used, of {}: {reason}", tables.join(", ")),
         }
     }
 }
@@ -137,6 +151,9 @@ impl Trace {
             }
             if let (true, Entry::Plan { before, .. }) = (self.is_veiled, &mut record.entry) {
                 before.clear();
+            }
+            if let (true, Entry::Reuse { reason, tables, rows, .. }) = (self.is_veiled, &mut record.entry) {
+                (*reason, *tables, *rows) = ("(withheld)".into(), vec![], None);
             }
             self.followers.retain(|follower| follower.send(record.clone()).is_ok());
             if keep {

@@ -4,12 +4,19 @@ use std::fmt::{self, Display, Formatter};
 
 use datafusion::logical_expr::Expr;
 use itertools::Itertools;
-use tukwila_algebra::{Col, JoinKind, KeyFilter, Reading, Rel, Side};
+use tukwila_algebra::{Col, JoinKind, KeyFilter, Reading, Rel, Side, Table};
 
 use crate::fragment::{Fragment, Role};
+use crate::planner::SearchState;
 
 impl Display for Fragment {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(saved) = &self.saved {
+            writeln!(f, "{} (saved, {} rows)", self.id, saved.contents.rows)?;
+            let mut tree = String::new();
+            node(&saved.skipped, 0, &mut tree);
+            return tree.lines().try_for_each(|line| writeln!(f, "  skipped: {line}"));
+        }
         let role = match self.role {
             Role::Output => "output, ",
             Role::Shared => "shared, ",
@@ -32,6 +39,37 @@ impl Display for Fragment {
     }
 }
 
+/// A line for each size that the plan's estimates start from. The others are worked out from these.
+pub fn origins(fragments: &[Fragment], kept: &SearchState, origin: impl Fn(&Table) -> String) -> String {
+    let mut lines = vec![];
+    for scan in fragments.iter().flat_map(|fragment| fragment.root.scans()) {
+        let (name, table) = (&scan.table.name, kept.knowledge.table(scan));
+        lines.push(format!("{name}: ~{:.0} rows, {}", table.rows, origin(&scan.table)));
+        let statistics = |name: &str| Some(&scan.table.description.columns[scan.position(name)?]);
+        let mut tested = scan.filters.iter().flat_map(crate::exprs::names).filter_map(statistics);
+        let (rows, how) = match kept.knowledge.passed.get(&scan.filters) {
+            _ if scan.filters.is_empty() => continue,
+            Some(rows) => (*rows, "observed in an earlier query"),
+            None if tested.any(|column| column.distinct.is_some() || column.range.is_some()) => {
+                (table.filter(&scan.filters).rows, "from the statistics of its columns")
+            }
+            None => (table.filter(&scan.filters).rows, "a guess"),
+        };
+        lines.push(format!("{name}{}: ~{rows:.0} rows, {how}", conditions(" where ", scan.filters.iter().map(expr))));
+    }
+    for Fragment { id, estimated_rows, saved, .. } in fragments {
+        match saved {
+            Some(_) => lines.push(format!("{id}: {estimated_rows:.0} rows, counted when they were saved")),
+            None if kept.recall.learned.contains(id) => {
+                lines.push(format!("{id}: ~{estimated_rows:.0} rows, observed in an earlier query"))
+            }
+            None => {}
+        }
+    }
+    let lines = lines.iter().unique().map(|line| format!("  {line}\n")).join("");
+    if lines.is_empty() { lines } else { format!("estimates\n{lines}") }
+}
+
 fn node(rel: &Rel, depth: usize, out: &mut String) {
     let line = match rel {
         Rel::Request(request) => {
@@ -46,7 +84,9 @@ fn node(rel: &Rel, depth: usize, out: &mut String) {
             }
             line
         }
-        Rel::Scan(scan) => format!("table {}", scan.table.name),
+        Rel::Scan(scan) => {
+            format!("table {}{}", scan.table.name, conditions(" where ", scan.filters.iter().map(expr)))
+        }
         Rel::Stored(stored) => {
             format!("read {}{}", stored.fragment, conditions(" where ", stored.keys.iter().map(keys)))
         }
@@ -70,7 +110,10 @@ fn node(rel: &Rel, depth: usize, out: &mut String) {
             let equal = if join.null_equal { "is not distinct from" } else { "=" };
             let on = join.on.iter().map(|(left, right)| format!("{} {equal} {}", expr(left), expr(right)));
             let on = conditions(" on ", on.chain(join.residual.iter().map(expr)));
-            format!("join{} {kind}{on} ({build}, ~{:.0} rows)", join.number, join.estimated_rows.unwrap_or(0.0))
+            match join.number {
+                0 => format!("join {kind}{on}"),
+                number => format!("join{number} {kind}{on} ({build}, ~{:.0} rows)", join.estimated_rows.unwrap_or(0.0)),
+            }
         }
         Rel::Aggregate { groups, aggregates, .. } if aggregates.is_empty() => {
             format!("distinct {}", definitions(groups))

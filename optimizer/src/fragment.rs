@@ -3,6 +3,7 @@
 use tukwila_algebra::{FragmentId, Rel, Request, Side};
 
 use crate::exprs::scalars_in;
+use crate::reuse::Saved;
 
 #[derive(Debug, Clone)]
 pub struct Fragment {
@@ -20,6 +21,8 @@ pub struct Fragment {
     pub provisional: bool,
     /// In the rule language. They end with the fragment.
     pub rules: Vec<String>,
+    /// Its rows are these, and its root only names their columns.
+    pub saved: Option<Saved>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +49,7 @@ impl Fragment {
             was_chosen: false,
             provisional: false,
             rules: vec![],
+            saved: None,
         }
     }
 
@@ -89,7 +93,7 @@ impl Fragment {
         {
             node = input;
         }
-        matches!(node, Rel::Sort { .. })
+        matches!(node, Rel::Sort { .. }) || self.saved.as_ref().is_some_and(Saved::is_ordered)
     }
 }
 

@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::logical_expr::Expr;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use tukwila_algebra::{Col, FragmentId, KeySet, Rel};
@@ -53,6 +54,8 @@ pub struct Knowledge {
     results: HashMap<FragmentId, Expected>,
     /// Lower bounds from work that was stopped: of tables by their address, and of joins by their signature.
     pub least_rows: HashMap<usize, f64>,
+    /// The rows that passed the filters of a scan in an earlier query.
+    pub passed: HashMap<Vec<Expr>, f64>,
 }
 
 /// A fragment's result.
@@ -76,6 +79,10 @@ pub struct Expected {
 impl Knowledge {
     pub fn result(&self, fragment: FragmentId) -> &Expected {
         &self.results[&fragment]
+    }
+
+    pub fn result_mut(&mut self, fragment: FragmentId) -> &mut Expected {
+        self.results.get_mut(&fragment).expect("a fragment is noted when it is made")
     }
 
     /// Notes a new fragment, and returns how many rows are expected of it.
@@ -116,16 +123,8 @@ impl Knowledge {
             // On average it is half done.
             Progress::Running | Progress::Stalled { .. } => result.ready /= 2.0,
             Progress::Closed { rows } => {
-                let (estimate, rows) = (&mut result.estimate, rows as f64);
-                for spread in estimate.columns.values_mut().filter(|_| rows > estimate.rows) {
-                    spread.distinct = (spread.distinct * rows / estimate.rows).min(spread.domain.max(spread.distinct));
-                }
-                estimate.resize(rows);
-                for spread in estimate.columns.values_mut().filter(|_| estimate.guessed) {
-                    spread.domain = spread.distinct;
-                }
-                estimate.guessed = false;
-                estimate.store(id);
+                result.estimate.correct(rows as f64);
+                result.estimate.store(id);
                 result.ready = 0.0;
             }
         }

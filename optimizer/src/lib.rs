@@ -2,7 +2,8 @@
 //!
 //! Once a query:
 //! 1. [`logical`]: DataFusion's rewrites, then the algebra, with repeated subplans and scalar subqueries set apart.
-//! 2. [`early`]: partial aggregates and top rows at the databases.
+//! 2. [`reuse`]: saved results take the place of subtrees, here and among the leaves of the first plan's graphs.
+//! 3. [`early`]: partial aggregates and top rows at the databases.
 //!
 //! At each call, on all that has not started:
 //! 1. The last plan's cuts, requests and keys are undone, and [`empty`] results cancel what they can.
@@ -25,6 +26,7 @@ mod planner;
 mod prune;
 mod pushdown;
 mod replan;
+mod reuse;
 mod rules;
 mod split;
 
@@ -34,6 +36,7 @@ pub use fragment::{Fragment, Role};
 pub use knowledge::{Facts, NoFacts, Progress};
 pub use logical::table_source;
 pub use replan::Optimizer;
+pub use reuse::{Contents, Meaning, Past, Recall, Recipe, Saved};
 pub use split::{Definitions, Split};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

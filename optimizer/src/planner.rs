@@ -10,6 +10,7 @@ use crate::graph::schedule::{Goals, Keys, Step, gives_keys, schedule};
 use crate::graph::{Graph, Set};
 use crate::knowledge::{Facts, Knowledge, Progress};
 use crate::pushdown::{push_keys, push_limit, request};
+use crate::reuse::Recall;
 use crate::{Adaptive, early, rules};
 
 /// An input of more rows than this streams into its join. A smaller one is worth holding for its exact size.
@@ -35,6 +36,7 @@ pub struct Planner<'a> {
 pub struct SearchState {
     pub knowledge: Knowledge,
     pub namer: Namer,
+    pub recall: Recall,
     memo: Memo,
     /// Names of parts are never reused.
     pub fragments: usize,
@@ -81,6 +83,7 @@ impl Planner<'_> {
         self.kept.fragments += 1;
         let mut fragment = Fragment::new(FragmentId(self.kept.fragments), root, role);
         fragment.estimated_rows = self.kept.knowledge.expect(fragment.id, &fragment.root);
+        fragment.estimated_rows = self.kept.observed_rows(&fragment).unwrap_or(fragment.estimated_rows);
         let guessed = self.kept.knowledge.result(fragment.id).estimate.guessed;
         match (role, self.adaptive) {
             (Role::Output | Role::Scalar, _) | (_, Adaptive::Off) => {}
@@ -105,6 +108,7 @@ impl Planner<'_> {
         let mut graph = Graph::lift(rel, &mut self.kept.namer)?;
         graph.cluster(&self.kept.knowledge);
         early::drop_repeated_keys(&mut graph, &self.kept.knowledge);
+        self.serve_leaves(&mut graph, &output);
         for passage in graph.passages().iter().unique_by(|passage| &passage.column) {
             if let Some((fragment, column)) = stored_column(&graph.leaves[passage.from].rel, passage.column.name()) {
                 self.kept.knowledge.count(fragment, &column, self.facts);

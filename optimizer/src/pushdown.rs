@@ -121,7 +121,7 @@ pub fn key_targets<'a>(rel: &'a Rel, expr: &Expr) -> Vec<Option<(&'a Table, &'a 
 }
 
 /// For each input of `rel`, what stands for `expr` there, if rows may be dropped by it there.
-fn descend(rel: &Rel, expr: &Expr) -> Vec<Option<Expr>> {
+pub fn descend(rel: &Rel, expr: &Expr) -> Vec<Option<Expr>> {
     // Lower down it meets rows that it would not have met here, so it must not be able to fail.
     let safe = |expr: Expr, input: &Rel| is_widened_column(&expr, &input.columns()).then_some(expr);
     match rel {

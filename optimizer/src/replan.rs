@@ -16,6 +16,7 @@ use crate::fragment::{Fragment, Role};
 use crate::knowledge::{Facts, Progress};
 use crate::planner::{Place, Planner, SearchState};
 use crate::prune::{narrowed, prune};
+use crate::reuse::{Past, Recall};
 use crate::{Adaptive, empty, logical, rules};
 
 /// A stopped operator had more to come; how much more is unknown.
@@ -32,21 +33,38 @@ pub struct Optimizer {
 
 impl Optimizer {
     /// Takes a logical plan over [`table_source`](crate::table_source)s. [`Optimizer::plan`] makes the first plan.
-    pub fn new(plan: LogicalPlan, session: &SessionState, adaptive: Adaptive) -> Result<Self> {
+    pub fn new(
+        plan: LogicalPlan,
+        session: &SessionState,
+        adaptive: Adaptive,
+        past: Option<Arc<dyn Past>>,
+    ) -> Result<Self> {
         let mut kept = SearchState::default();
+        kept.recall = Recall::new(past);
         let mut fragments = logical::fragments(plan, session, &mut kept.namer)?;
         let exposures = exposures(&fragments);
         prune(&mut fragments, |_| false);
-        for fragment in &mut fragments {
+        kept.recall(&mut fragments);
+        for fragment in fragments.iter_mut().filter(|fragment| fragment.saved.is_none()) {
             Early { knowledge: &kept.knowledge, namer: &mut kept.namer }.rewrite(&mut fragment.root)?;
             kept.knowledge.expect(fragment.id, &fragment.root);
         }
         prune(&mut fragments, |_| false);
+        kept.serve(&mut fragments);
         Ok(Self { adaptive, fragments, exposures, kept })
     }
 
     pub fn fragments(&self) -> &[Fragment] {
         &self.fragments
+    }
+
+    pub fn recall(&self) -> &Recall {
+        &self.kept.recall
+    }
+
+    /// Where each estimate of the plan came from, as `EXPLAIN` prints it. `origin` says so for the size of a table.
+    pub fn origins(&self, origin: impl Fn(&Table) -> String) -> String {
+        crate::explain::origins(&self.fragments, &self.kept, origin)
     }
 
     pub fn exposure(&self, table: &Table) -> Exposure {
@@ -69,7 +87,8 @@ impl Optimizer {
         let mut planner = Planner { adaptive: self.adaptive, facts, joins, kept: &mut self.kept, fragments: vec![] };
         let (mut undone, mut renamed, mut started) = (HashMap::default(), HashMap::default(), HashSet::default());
         for mut fragment in earlier {
-            let progress = facts.progress(fragment.id);
+            let saved = fragment.saved.as_ref().map(|saved| Progress::Closed { rows: saved.contents.rows });
+            let progress = saved.unwrap_or_else(|| facts.progress(fragment.id));
             if progress != Progress::Planned {
                 planner.kept.knowledge.observe(fragment.id, progress);
                 started.insert(fragment.id);
@@ -85,9 +104,11 @@ impl Optimizer {
             let root = narrowed(fragment.root, &columns);
             let root = planner.plan(root, Place { first_rows: fragment.role == Role::Output })?;
             renamed.insert(fragment.id, planner.add(root, fragment.role).id);
+            planner.succeed(fragment.id);
         }
         planner.drain_shared_connections(&started);
         self.fragments = planner.fragments;
+        self.kept.recall.is_looking = false;
         self.drop_needless(facts);
         prune(&mut self.fragments, |id| started.contains(&id));
         self.finish(&started)

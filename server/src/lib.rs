@@ -28,6 +28,7 @@ impl Doors {
 
     /// Takes connections until [`Server::drain`].
     pub fn serve(self, server: &Server) {
+        server.keep_fresh();
         tokio::spawn(flight::serve(server.clone(), self.flight));
         tokio::spawn(http::serve(server.clone(), self.http));
         tokio::spawn(pg::serve(server.clone(), self.pg));

@@ -39,7 +39,7 @@ pub async fn run(options: &Options) -> Result<ExitCode> {
         history.add(&text);
         editor.helper().inspect(|assistant| assistant.completions.forget());
         let input = Input::Sql(alias(&text).map_or(text, String::from));
-        match unless(SignalKind::interrupt(), shell.read(&input)).await {
+        match unless(SignalKind::interrupt(), shell.read(&input, false)).await {
             Ok(()) => {}
             Err(Failure::Done) => break,
             Err(failure) => failure.report(),

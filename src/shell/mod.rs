@@ -41,6 +41,7 @@ pub struct Shell {
     timing: bool,
     /// How many script files are open.
     depth: usize,
+    last_input: Option<script::LastInput>,
     status: ExitCode,
 }
 
@@ -60,6 +61,7 @@ impl Shell {
             at_prompt: false,
             timing: false,
             depth: 0,
+            last_input: None,
             status: ExitCode::SUCCESS,
         })
     }
@@ -90,6 +92,7 @@ impl Shell {
             return Err(Failure::Strict(remarks.join("; ")));
         }
         remarks.iter().for_each(|remark| terminal::warn(remark));
+        monitor.staleness().inspect(|staleness| terminal::note(&staleness.to_string()));
         self.sum_up(printed?, monitor.now());
         Ok(monitor)
     }

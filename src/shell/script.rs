@@ -12,10 +12,24 @@ use crate::failure::{Failure, Result};
 /// Scripts that include one another deeper than this are taken to be going round in a circle.
 const DEEPEST: usize = 16;
 
+/// The script whose last statement is the last of all, and so need leave nothing in memory for another.
+#[derive(Clone, Copy)]
+pub struct LastInput {
+    depth: usize,
+    /// Looking ahead in it cannot block.
+    is_at_hand: bool,
+}
+
 impl Shell {
-    /// Stops at the first error.
-    pub async fn read(&mut self, input: &Input) -> Result<()> {
+    /// Stops at the first error. `is_last` says that no other input follows.
+    pub async fn read(&mut self, input: &Input, is_last: bool) -> Result<()> {
+        let is_file = |path: &Path| path.metadata().is_ok_and(|found| found.is_file());
         self.depth = 0;
+        self.last_input = is_last.then(|| match input {
+            Input::Sql(_) => LastInput { depth: 0, is_at_hand: true },
+            Input::Stdin => LastInput { depth: 0, is_at_hand: is_file("/dev/stdin".as_ref()) },
+            Input::File(path) => LastInput { depth: 1, is_at_hand: is_file(path) },
+        });
         match input {
             Input::Sql(sql) => self.script(None, &mut sql.as_bytes()).await,
             Input::Stdin => self.script(Some("standard input"), &mut tokio::io::stdin()).await,
@@ -49,7 +63,15 @@ impl Shell {
             // Looking at the text after every line would take quadratic time once a quote is left open.
             let paused = reader.buffer().is_empty();
             if ended || is_command || (paused && is_complete(&pending)) {
-                for sql in split(&pending) {
+                let is_end = match self.last_input.filter(|last| last.depth == self.depth && !is_command) {
+                    Some(last) => ended || last.is_at_hand && reader.fill_buf().await.is_ok_and(<[u8]>::is_empty),
+                    None => false,
+                };
+                let statements = split(&pending);
+                for (at, sql) in statements.iter().enumerate() {
+                    if is_end && at + 1 == statements.len() {
+                        self.session.expect_no_more();
+                    }
                     let outcome = self.statement(sql).await;
                     outcome.map_err(|failure| place(failure, first_line + lines_before(sql, &pending)))?;
                 }

@@ -17,6 +17,7 @@ mod memory;
 mod partial;
 mod planning;
 mod rest;
+mod reuse;
 mod rules;
 mod s3;
 mod secrets;

@@ -15,7 +15,16 @@ fn settings_are_set_shown_and_reset() {
         project().query("set adaptive = off; set timeout to 90s; set time zone 'asia/tokyo'; reset adaptive; show all");
     assert_eq!(
         outcome.rows(),
-        ["adaptive,on", "distribute,auto", "partial,allow", "timeout,1m 30s", "timezone,Asia/Tokyo"]
+        [
+            "adaptive,on",
+            "distribute,auto",
+            "partial,allow",
+            "reuse,on",
+            "state_dir,none",
+            "state_size,1.0 GiB",
+            "timeout,1m 30s",
+            "timezone,Asia/Tokyo"
+        ]
     );
     assert!(project().query("set adaptiv = on").error().contains("did you mean `adaptive`?"));
     assert_eq!(project().query_with(&["--set", "timezone=Mars"], "select 1").status, 2);

@@ -10,6 +10,7 @@ mod ledger;
 mod loan;
 mod rest;
 mod secret;
+mod stamp;
 pub mod text;
 mod wrapper;
 

@@ -8,7 +8,7 @@ use datafusion::execution::SessionState;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
-use tukwila_algebra::{Abilities, Batches, Description, Rel, Scan};
+use tukwila_algebra::{Abilities, Batches, Description, Rel, Scan, Version};
 use tukwila_monitor::{Collector, Part};
 
 use crate::{Loan, Result};
@@ -33,6 +33,11 @@ pub trait Wrapper: Debug + Send + Sync {
         Ok(vec![])
     }
 
+    /// Whether a source that is a single table still has a [`Source::version`], found without opening it.
+    async fn is_at(&self, _version: &Version, _collector: Collector) -> bool {
+        false
+    }
+
     /// Resolves once the cancels of dropped scans have been sent. The caller sets the deadline.
     async fn shutdown(&self) {}
 }
@@ -53,6 +58,11 @@ pub struct Relation {
 pub trait Source: Abilities {
     /// The table at this position among the relations that it was opened with.
     fn describe(&self, relation: usize) -> Description;
+
+    /// Proof of what that table holds, good for all that this query has read of it so far; or why there is none.
+    fn version(&self, _relation: usize) -> Result<Version, &'static str> {
+        Err("its kind of source names no versions")
+    }
 
     /// The rows of an accepted request, with the schema of its columns, in one or more partitions.
     ///

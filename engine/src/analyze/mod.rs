@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use indexmap::IndexMap;
 use serde::Serialize;
-use tukwila_monitor::{Entry, Kind, Monitor, Record, milliseconds};
+use tukwila_monitor::{Entry, Kind, Monitor, Record, Staleness, milliseconds};
 
 use self::lane::Lane;
 
@@ -31,6 +31,8 @@ pub struct Analysis {
     verdict: String,
     labels: Vec<String>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    staleness: Option<Staleness>,
     /// Sources with their mirrors, then fragments with their operators.
     timeline: Vec<Lane>,
     /// One for each call of the optimizer, with the fragments before and after.
@@ -38,6 +40,8 @@ pub struct Analysis {
     fired: Vec<Record>,
     skipped: Vec<Record>,
     requests: Vec<Record>,
+    /// The saved results that were considered.
+    reuse: Vec<Record>,
 }
 
 impl Analysis {
@@ -57,11 +61,13 @@ impl Analysis {
             verdict: blamed.map_or_else(|| "No source held the query up.".to_owned(), blame),
             labels: monitor.labels(),
             warnings: monitor.warnings(),
+            staleness: monitor.staleness(),
             timeline,
             plans: select(|entry| matches!(entry, Entry::Plan { .. })),
             fired: select(|entry| matches!(entry, Entry::Rule { .. })),
             skipped: select(|entry| matches!(entry, Entry::Skipped { .. })),
             requests: select(|entry| matches!(entry, Entry::Request { .. })),
+            reuse: select(|entry| matches!(entry, Entry::Reuse { .. })),
         }
     }
 
@@ -74,7 +80,7 @@ impl Analysis {
     fn headlines(&self) -> Vec<String> {
         let rows = if self.rows == 1 { "1 row".to_owned() } else { format!("{} rows", count(self.rows)) };
         let summary = format!("{rows} in {}. {}", time(self.took), self.verdict);
-        let labels = self.labels.iter().cloned();
+        let labels = self.labels.iter().cloned().chain(self.staleness.iter().map(Staleness::to_string));
         [summary].into_iter().chain(labels).chain(self.warnings.iter().map(|text| format!("warning: {text}"))).collect()
     }
 
@@ -93,6 +99,9 @@ impl Analysis {
                 "" => (format!("Plan {when}"), text.lines().map(str::to_owned).collect()),
                 _ => (format!("Replan {when}: {reason}"), [under("before:", before), under("after:", text)].concat()),
             });
+        }
+        if !self.reuse.is_empty() {
+            sections.push(("Saved results".to_owned(), self.reuse.iter().map(Record::to_string).collect()));
         }
         let lists =
             [("Rules that fired", &self.fired), ("Rules that did not", &self.skipped), ("Requests", &self.requests)];

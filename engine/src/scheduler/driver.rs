@@ -87,6 +87,7 @@ impl Driver {
 
     pub async fn run(mut self) -> Result<()> {
         self.plan("")?;
+        self.context.visit.iter().for_each(|visit| visit.report());
         loop {
             // Orders go first: a fragment that a rule wants planned again must not start meanwhile.
             while let orders @ [_, ..] = &self.context.monitor.take_orders()[..] {
@@ -174,7 +175,8 @@ impl Driver {
             let inputs =
                 fragment.inputs().filter_map(|input| Some((input, Arc::clone(self.runs.outcome(input)?)))).collect();
             let lowering =
-                Lowering::new(&fragment.root, &part, inputs, &self.context, |table| self.optimizer.exposure(table));
+                Lowering::new(&fragment.root, &part, inputs, &self.context, |table| self.optimizer.exposure(table))
+                    .reusing(self.context.visit.as_ref().map(|visit| visit.tasks(fragment, &self.optimizer)));
             let sink = match fragment.role {
                 Role::Output => Sink::Client(Client::new(self.client.clone())),
                 _ => Sink::Store(Arc::new(Outcome::new(fragment, &self.context.session))),

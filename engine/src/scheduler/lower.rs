@@ -24,6 +24,7 @@ use super::outcome::Outcome;
 use super::remote::Offering;
 use crate::join::join;
 use crate::memory::compact;
+use crate::reuse::Tasks;
 
 #[derive(Clone)]
 pub struct Lowering {
@@ -33,6 +34,7 @@ pub struct Lowering {
     operators: HashMap<String, Part>,
     /// By the number of the scan.
     exposures: HashMap<usize, Exposure>,
+    reuse: Option<Arc<Tasks>>,
 }
 
 impl Lowering {
@@ -63,7 +65,7 @@ impl Lowering {
             operator.estimate(estimate);
             operators.insert(name, operator);
         }
-        Self { context: Arc::clone(context), fragment: part.clone(), inputs, operators, exposures }
+        Self { context: Arc::clone(context), fragment: part.clone(), inputs, operators, exposures, reuse: None }
     }
 
     /// The fragment's joins and scans, by name.
@@ -71,7 +73,19 @@ impl Lowering {
         &self.operators
     }
 
-    pub async fn fragment(self, mut root: Rel, offering: Option<Offering>) -> Result<Vec<Batches>> {
+    /// Has it play back and record results.
+    pub fn reusing(self, reuse: Option<Tasks>) -> Self {
+        Self { reuse: reuse.map(Arc::new), ..self }
+    }
+
+    pub async fn fragment(self, root: Rel, offering: Option<Offering>) -> Result<Vec<Batches>> {
+        match self.reuse.clone() {
+            Some(reuse) => reuse.fragment(self.compute(root, offering)).await,
+            None => self.compute(root, offering).await,
+        }
+    }
+
+    async fn compute(self, mut root: Rel, offering: Option<Offering>) -> Result<Vec<Batches>> {
         bind(&mut root, &self.inputs).await?;
         match offering {
             Some(offering) => offering.run(root, self).await,
@@ -146,7 +160,11 @@ impl Lowering {
             exposure: self.exposures[&request.number],
             monitor: monitor.clone(),
         };
-        Ok(meter(partitions, part, Some(stakes)))
+        let partitions = meter(partitions, part.clone(), Some(stakes));
+        Ok(match &self.reuse {
+            Some(reuse) => reuse.request(request, part, partitions),
+            None => partitions,
+        })
     }
 
     fn project(&self, input: Vec<Batches>, below: &[Col], columns: &[(Col, Expr)]) -> Result<Vec<Batches>> {

@@ -150,7 +150,8 @@ impl Site {
         session: Arc<SessionState>,
         monitor: Monitor,
     ) -> Self {
-        let (part, context) = (monitor.query(), Arc::new(Context { sources, session, monitor, crew: None }));
+        let (part, context) =
+            (monitor.query(), Arc::new(Context { sources, session, monitor, crew: None, visit: None }));
         Self(Lowering::new(root, &part, <_>::default(), &context, |_| Exposure::InventedRows))
     }
 

@@ -118,7 +118,9 @@ impl State {
         match statement {
             Select(_) | Explain(_) | ExplainAnalyze(..) | Describe(_) | Set { .. } | Show(_) | ShowTables => Ok(()),
             _ if self.confinement.is_none() => Ok(()),
-            _ => Err(Error::Denied("a server only reads its catalog: it takes no ATTACH, COPY, CREATE or DROP".into())),
+            _ => Err(Error::Denied(
+                "a server only reads its catalog: it takes no ANALYZE, ATTACH, COPY, CREATE or DROP".into(),
+            )),
         }
     }
 }

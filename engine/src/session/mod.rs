@@ -15,12 +15,15 @@ mod information;
 mod open;
 mod prepared;
 mod query;
+mod recall;
+mod refresh;
 mod resolve;
 mod resume;
 mod rules;
 mod run;
 mod settings;
 mod state;
+mod statistics;
 mod survey;
 mod temporary;
 
@@ -47,6 +50,8 @@ use tukwila_wrappers::catalog::{Catalog, CatalogError, read_text};
 
 use self::resolve::Resolver;
 use self::state::{Registered, State};
+pub use crate::reuse::Listed as SavedResult;
+use crate::reuse::Store;
 use crate::scheduler::remote::Workers;
 pub use crate::sql::{Parameters, SqlError, is_complete, mask, split, syntax, words};
 use crate::sql::{Statement, Text};
@@ -61,11 +66,16 @@ pub struct Session {
 }
 
 /// What a session has in common with its forks.
+#[derive(Default)]
 struct Shared {
     /// Those of the catalog's sources that have been needed so far.
     wrappers: Mutex<BTreeMap<String, Arc<dyn Wrapper>>>,
     /// The tables and columns that queries have come across, for completion.
     seen: Mutex<(BTreeSet<String>, BTreeSet<String>)>,
+    /// It outlives a reload: what it holds is known by the catalog's entries.
+    store: Arc<Store>,
+    /// Of the tables and views that are refreshed, by name.
+    copies: Mutex<BTreeMap<String, refresh::Refreshed>>,
 }
 
 /// A cancel needs a new connection and a round trip or two, even to the other side of the world.
@@ -81,7 +91,7 @@ impl Session {
     pub fn new(catalog: Catalog, memory_limit: Option<usize>) -> Result<Self> {
         let state = State::new(catalog, crate::memory::runtime(memory_limit)?);
         Resolver::check(&state).map_err(Error::in_catalog)?;
-        Ok(Self::of(state, Arc::new(Shared { wrappers: Mutex::default(), seen: Mutex::default() })))
+        Ok(Self::of(state, Arc::default()))
     }
 
     /// A session with the same connections and memory, whose settings, rules and names then go their own way.
@@ -97,7 +107,10 @@ impl Session {
         Resolver::check(&state).map_err(Error::in_catalog)?;
         let mut wrappers = self.shared.wrappers.lock().clone();
         wrappers.retain(|name, _| old.catalog.sources.get(name) == state.catalog.sources.get(name));
-        let session = Self::of(state, Arc::new(Shared { wrappers: wrappers.into(), seen: Mutex::default() }));
+        let (store, is_same) = (Arc::clone(&self.shared.store), old.catalog.keeping == state.catalog.keeping);
+        let copies = Mutex::new(if is_same { self.shared.copies.lock().clone() } else { BTreeMap::new() });
+        let session =
+            Self::of(state, Arc::new(Shared { wrappers: wrappers.into(), store, copies, ..Shared::default() }));
         session.reload_rules()?;
         Ok(session)
     }
@@ -112,7 +125,7 @@ impl Session {
         Query::new(self, statement, parameters)
     }
 
-    /// Changes `adaptive`, `partial`, `timeout` or `timezone`, as `SET` does.
+    /// Changes a setting, as `SET` does.
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
         self.change(|state| state.set(key, Some(value)))
     }
@@ -225,12 +238,13 @@ impl Session {
         })
     }
 
-    /// Waits, briefly, until the cancels of dropped queries have reached their sources.
+    /// Waits, briefly, until the cancels of dropped queries have reached their sources; then until `state_dir` is written.
     pub async fn shutdown(&self) {
         let state = self.state();
         let wrappers =
             self.shared.wrappers.lock().values().chain(state.own_sources().map(|(_, own)| own)).cloned().collect_vec();
         tokio::time::timeout(SHUTDOWN, join_all(wrappers.iter().map(|wrapper| wrapper.shutdown()))).await.ok();
+        self.shared.store.settle(state.settings.folder().as_ref()).await;
     }
 
     fn state(&self) -> Arc<State> {

@@ -11,12 +11,14 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use futures::future::{join_all, try_join, try_join_all};
 use itertools::Itertools;
+use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tukwila_algebra::{Description, Table};
 use tukwila_monitor::{Collector, Fault, FaultKind};
 use tukwila_wrappers::{Source, Wrapper};
 
 use super::composed::{Composed, Part, deferred};
+use super::recall::Recollection;
 use super::resolve::{Bound, Leaf, Needed, Node, NodeId, Resolver};
 use super::run::Run;
 use super::{Error, Result, barrier};
@@ -31,17 +33,18 @@ pub struct Resolved<'r> {
     /// The columns of deferred members, where a `*` needs them.
     glimpses: HashMap<String, LogicalPlan>,
     veiled: Vec<NodeId>,
-    sources: Vec<Contact>,
+    pub(super) sources: Vec<Contact>,
+    pub(super) recollection: Option<Recollection>,
     pub permits: Permits,
 }
 
 /// To be kept until the last row has been read.
 pub type Permits = Vec<OwnedSemaphorePermit>;
 
-struct Contact {
-    needed: Needed,
-    wrapper: Arc<dyn Wrapper>,
-    collector: Collector,
+pub(super) struct Contact {
+    pub needed: Needed,
+    pub wrapper: Arc<dyn Wrapper>,
+    pub collector: Collector,
 }
 
 /// A query whose sources are open.
@@ -50,6 +53,8 @@ pub struct Opened {
     pub plans: Vec<Planned>,
     sources: Vec<(Arc<dyn Source>, Collector)>,
     session: SessionState,
+    /// Each with where its size comes from.
+    described: Mutex<Vec<(Arc<Table>, String)>>,
 }
 
 /// How long an error waits for the name that it could offer.
@@ -70,41 +75,75 @@ impl<'r> Resolved<'r> {
         let unseen = deferred(&nodes).into_iter().filter(|_| resolver.has_wildcard).cloned().collect_vec();
         let seen = join_all(unseen.iter().map(|member| run.glimpse(member))).await;
         let glimpses = unseen.into_iter().zip(seen).filter_map(|(member, plan)| Some((member, plan?))).collect();
-        let contact = |needed: Needed| {
-            let wrapper = match &needed.spec {
-                Some(spec) => Arc::clone(run.files.lock().entry(needed.name.clone()).or_insert(spec.wrapper()?)),
-                None => run.session.wrapper(&run.state, &needed.name)?,
+        let recollection = Recollection::new(run, &nodes, &resolver.sources);
+        let contact = |(id, needed): (usize, Needed)| {
+            let wrapper = match (&needed.spec, &needed.copy) {
+                (_, Some(copy)) => Arc::clone(&copy.rows) as _,
+                (Some(spec), _) => Arc::clone(run.files.lock().entry(needed.name.clone()).or_insert(spec.wrapper()?)),
+                _ => run.session.wrapper(&run.state, &needed.name)?,
             };
-            Ok(Contact { collector: run.monitor.collector(&wrapper.copies(), None), needed, wrapper })
+            let copies = wrapper.copies();
+            let (bandwidth, better) = recollection.as_ref().map(|past| past.link(id, copies.len())).unwrap_or_default();
+            Ok(Contact { collector: run.monitor.collector(&copies, None).briefed(bandwidth, better), needed, wrapper })
         };
-        let sources = resolver.sources.into_iter().map(contact).collect::<Result<Vec<_>>>()?;
+        let sources = resolver.sources.into_iter().enumerate().map(contact).collect::<Result<Vec<_>>>()?;
         let mut permits: Permits = vec![];
         for contact in sources.iter().sorted_by_key(|contact| &contact.needed.name) {
             permits.extend(contact.wrapper.admit().await);
         }
         *run.gates.lock() = permits.iter().map(|permit| Arc::clone(permit.semaphore())).collect();
-        Ok(Self { run, nodes, glimpses, veiled: resolver.veiled, sources, permits })
+        Ok(Self { run, nodes, glimpses, veiled: resolver.veiled, sources, recollection, permits })
     }
 
     /// The query, ready to run, and the names of its columns. `None` if it turns out to need a deferred member.
     pub async fn job(&self) -> Result<Option<(Job, Vec<String>)>> {
         let deferred = deferred(&self.nodes);
-        let Opened { mut plans, sources, session } = match self.open().await {
+        let (job, names) = match self.open_sparingly().await {
             // A column that is missing may be one of theirs.
             Err(Error::Sql(_) | Error::Failed(_)) if !deferred.is_empty() => return Ok(None),
             opened => opened?,
         };
-        let Planned { plan, names } = plans.pop().expect("a query is a node");
-        let (monitor, adaptive) = (self.run.monitor.clone(), self.run.state.settings.adaptive);
-        let job = Job { plan, sources, session: Arc::new(session), monitor, adaptive, crew: self.run.state.crew() };
         let read = if deferred.is_empty() { vec![] } else { job.tables()? };
         Ok(deferred.iter().all(|member| !read.contains(member)).then_some((job, names)))
+    }
+
+    /// `dormant` says which of the sources only stand in for the real ones.
+    pub(super) fn assemble(&self, opened: Opened, dormant: impl Fn(usize) -> bool) -> (Job, Vec<String>) {
+        let Opened { mut plans, sources, session, described } = opened;
+        let (Planned { plan, names }, described) = (plans.pop().expect("a query is a node"), described.into_inner());
+        let (monitor, adaptive) = (self.run.monitor.clone(), self.run.state.settings.adaptive);
+        let tables = described.iter().map(|(table, _)| table);
+        let visit = self.recollection.as_ref().map(|past| past.visit(self.run, tables, &sources, dormant));
+        let session = Arc::new(session);
+        (
+            Job {
+                plan,
+                sources,
+                session,
+                monitor,
+                adaptive,
+                crew: self.run.state.crew(),
+                described,
+                visit,
+                planned: None,
+            },
+            names,
+        )
     }
 
     pub async fn open(&self) -> Result<Opened> {
         let sources = try_join_all(self.sources.iter().enumerate().map(|(id, contact)| self.open_source(id, contact)));
         let (sources, session) = try_join(sources, async { Ok(self.run.datafusion()) }).await?;
-        let mut opened = Opened { plans: vec![], sources, session };
+        self.plan(sources, Some(session))
+    }
+
+    pub(super) fn plan(
+        &self,
+        sources: Vec<(Arc<dyn Source>, Collector)>,
+        session: Option<SessionState>,
+    ) -> Result<Opened> {
+        let session = session.unwrap_or_else(|| self.run.datafusion());
+        let mut opened = Opened { plans: vec![], sources, session, described: Mutex::default() };
         for node in &self.nodes {
             let plan = match node {
                 Node::Table(leaf) => self.table(leaf, self.description(leaf, &opened), &opened)?,
@@ -118,7 +157,7 @@ impl<'r> Resolved<'r> {
         Ok(opened)
     }
 
-    async fn open_source(&self, id: usize, contact: &Contact) -> Result<(Arc<dyn Source>, Collector)> {
+    pub(super) async fn open_source(&self, id: usize, contact: &Contact) -> Result<(Arc<dyn Source>, Collector)> {
         let Contact { needed, wrapper, collector } = contact;
         let opening = collector.opening(&needed.tables);
         let source = wrapper.open(&needed.relations, collector.clone()).await;
@@ -167,7 +206,14 @@ impl<'r> Resolved<'r> {
     }
 
     fn table(&self, leaf: &Leaf, mut description: Description, opened: &Opened) -> Result<Planned> {
-        description.rows = leaf.spec.as_ref().and_then(|spec| spec.rows).or(description.rows);
+        let learned = self.recollection.as_ref().and_then(|past| past.improve(leaf, &mut description));
+        let hinted = leaf.spec.as_ref().and_then(|spec| spec.rows);
+        let origin = match (hinted, description.rows) {
+            (Some(_), _) => "from the catalog".into(),
+            (None, Some(_)) => learned.unwrap_or_else(|| "from its source".into()),
+            (None, None) => "a guess".into(),
+        };
+        description.rows = hinted.or(description.rows);
         if let Some(spec) = leaf.spec.as_ref().filter(|_| !self.is_undescribed(leaf, opened)) {
             let condition = |holds: &Option<String>| match holds {
                 Some(holds) => Holds::parse(&leaf.name, holds)?.condition(&description.schema, &opened.session),
@@ -176,15 +222,21 @@ impl<'r> Resolved<'r> {
             (description.holds, description.shards_hold) =
                 (condition(&spec.holds)?, spec.shards_hold.iter().map(condition).try_collect()?);
         }
+        let needed = &self.sources[leaf.source].needed;
         let table = Table {
             name: leaf.name.clone(),
             source: opened.sources[leaf.source].0.clone(),
             source_id: leaf.source,
             relation: leaf.relation,
             description,
-            share_keys: self.run.state.shares_keys(&self.sources[leaf.source].needed.name),
+            share_keys: needed
+                .copy
+                .as_ref()
+                .map_or_else(|| self.run.state.shares_keys(&needed.name), |copy| copy.rows.share_keys),
         };
-        self.scan(&leaf.name, table_source(Arc::new(table)))
+        let table = Arc::new(table);
+        opened.described.lock().push((Arc::clone(&table), origin));
+        self.scan(&leaf.name, table_source(table))
     }
 
     fn view(&self, view: &Bound, opened: &Opened) -> Result<Planned> {

@@ -53,6 +53,7 @@ impl Output {
     pub(super) fn of(statement: &Statement) -> Self {
         match statement {
             Statement::Select(_) | Statement::Describe(_) | Statement::Show(_) | Statement::ShowTables => Self::Rows,
+            Statement::Analyze(_) => Self::Rows,
             Statement::Explain(_) | Statement::ExplainAnalyze(..) => Self::Text,
             _ => Self::Nothing,
         }

@@ -1,6 +1,6 @@
 //! What each name in a query stands for, through its views, and so which sources it needs. No I/O.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -14,6 +14,7 @@ use tukwila_wrappers::catalog::{DatabaseKind, Format, Location, SourceKind, Sour
 
 use super::composed::Composed;
 use super::information::Information;
+use super::refresh::Refreshed;
 use super::state::{Registered, State};
 use super::{Error, Result};
 use crate::mediator::Holds;
@@ -31,6 +32,8 @@ pub struct Resolver<'s> {
     pub filters: Option<Vec<Expr>>,
     /// Whether a `*` has been met so far.
     pub has_wildcard: bool,
+    /// What is read in the place of a table or view of this name.
+    pub copies: BTreeMap<String, Refreshed>,
     pub sources: Vec<Needed>,
     /// Each comes after those that it reads.
     pub nodes: Vec<Node>,
@@ -77,6 +80,8 @@ pub struct Needed {
     pub name: String,
     /// For a path or URL in the query, which is no source of the session.
     pub spec: Option<SourceSpec>,
+    /// For a table or view that is refreshed, which is none either.
+    pub copy: Option<Refreshed>,
     pub relations: Vec<Relation>,
     /// What the query calls them.
     pub tables: Vec<String>,
@@ -106,6 +111,7 @@ impl<'s> Resolver<'s> {
             parameters,
             monitor,
             filters: None,
+            copies: BTreeMap::new(),
             has_wildcard: false,
             reaches: vec![],
             sources: vec![],
@@ -172,6 +178,8 @@ impl<'s> Resolver<'s> {
 
     fn bind(&mut self, mut select: Select) -> Result<Box<Bound>> {
         let (text, mut tables) = (select.text.clone(), vec![]);
+        // A copy does not say which member each row came from.
+        self.copies.retain(|_, _| !select.mentions(crate::mediator::ORIGIN));
         self.filters.iter_mut().for_each(|filters| filters.extend(select.sketches(&|_| true)));
         self.has_wildcard |= self.filters.is_some() && select.has_wildcard();
         let extent = select.references::<Error>(&mut |reference| {
@@ -258,6 +266,21 @@ impl<'s> Resolver<'s> {
     }
 
     fn define(&mut self, name: &str, place: &Place) -> Result<Node> {
+        if let Some((copy, monitor)) = self.copies.get(name).cloned().zip(self.monitor) {
+            if !self.state.may_read(name) {
+                monitor.veil();
+            }
+            monitor.considered(
+                vec![name.into()],
+                Some(copy.rows.count()),
+                "its refreshed copy is within its max_age".into(),
+            );
+            monitor.stale(name, copy.age());
+            let relation = Relation { schema: None, name: name.into(), uses: 0, examples: vec![] };
+            let leaf = self.leaf(name.into(), &format!("the copy of {name}"), relation, place);
+            self.sources[leaf.source].copy = Some(copy);
+            return Ok(Node::Table(leaf));
+        }
         let catalog = &self.state.catalog;
         if let Some(sql) = catalog.views.get(name) {
             let select = Select::parse(Text { sql: Arc::clone(sql), view: Some(name.into()) }, self.parameters)?;
@@ -340,7 +363,13 @@ impl<'s> Resolver<'s> {
     fn leaf(&mut self, name: String, source: &str, relation: Relation, place: &Place) -> Leaf {
         let position = self.sources.iter().position(|needed| needed.name == source).unwrap_or(self.sources.len());
         if position == self.sources.len() {
-            self.sources.push(Needed { name: source.into(), spec: None, relations: vec![], tables: vec![] });
+            self.sources.push(Needed {
+                name: source.into(),
+                spec: None,
+                copy: None,
+                relations: vec![],
+                tables: vec![],
+            });
         }
         let needed = &mut self.sources[position];
         needed.relations.push(relation);

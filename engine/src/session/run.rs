@@ -58,6 +58,7 @@ impl Run {
                 return lines(&redact(&self.job(select).await?.0.explain()?));
             }
             Statement::ExplainAnalyze(select, rendering) => return lines(&self.analyze(select, rendering).await?),
+            Statement::Analyze(select) => return self.collect_statistics(select).await,
             Statement::Describe(select) => {
                 let (job, names) = self.job(select).await?;
                 let plan =
@@ -132,6 +133,7 @@ impl Run {
     /// With `defers`, members that the query seems not to need are left alone.
     async fn resolve(&self, select: &Select, defers: bool) -> Result<Resolved<'_>> {
         let mut resolver = Resolver::new(&self.state, &self.parameters, Some(&self.monitor));
+        resolver.copies = self.copies();
         resolver.filters = defers.then(Vec::new);
         resolver.query(select.clone())?;
         if !resolver.veiled.is_empty() {
@@ -167,7 +169,7 @@ impl Run {
 
     /// Opens a query for `take`, and does it all again if, before `take` is done, a source asks for that or the query
     /// turns out to need other members or a fallback.
-    async fn attempts<T, F: Future<Output = Result<T>>>(
+    pub(super) async fn attempts<T, F: Future<Output = Result<T>>>(
         &self,
         select: Select,
         take: impl Fn(Job, Vec<String>, Permits) -> F,
@@ -226,7 +228,7 @@ impl Run {
     }
 
     /// A query can be stopped along with its last batch, and what it has made must then not be kept.
-    fn unless_stopped(&self) -> Result<()> {
+    pub(super) fn unless_stopped(&self) -> Result<()> {
         self.monitor.fault().map_or(Ok(()), |fault| Err(fault.into()))
     }
 }
@@ -242,7 +244,7 @@ async fn first_rows(mut rest: Batches) -> Result<Batches> {
     Ok(batches(schema, stream::empty()))
 }
 
-fn named(rows: Batches, names: &[String]) -> Batches {
+pub fn named(rows: Batches, names: &[String]) -> Batches {
     let fields = rows
         .schema()
         .fields()
@@ -273,7 +275,7 @@ fn lines(text: &str) -> Result<Batches> {
     text_rows(["plan"], text.lines().map(|line| [line.to_owned()]))
 }
 
-fn text_rows<const N: usize>(names: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<Batches> {
+pub fn text_rows<const N: usize>(names: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<Batches> {
     let batch = RecordBatch::try_from_iter(text_columns(names, &rows.into_iter().collect_vec()))?;
     Ok(batches(batch.schema(), stream::iter([Ok(batch)])))
 }

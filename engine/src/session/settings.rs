@@ -1,11 +1,14 @@
 //! What `SET` changes.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use tukwila_monitor::Options;
 use tukwila_optimizer::Adaptive;
 use tukwila_wrappers::catalog::{CatalogError, nearest};
 
+use crate::reuse::Folder;
 use crate::scheduler::remote::Distribute;
 
 #[derive(Debug, Clone, Default)]
@@ -16,13 +19,30 @@ pub struct Settings {
     pub allow_partial: Option<bool>,
     pub timeout: Option<Duration>,
     timezone: Option<&'static str>,
+    pub reuse: Reuse,
+    state_dir: Option<PathBuf>,
+    state_size: Option<ByteSize>,
+    /// No statement will follow, so only `state_dir` could keep anything of use.
+    pub is_last: bool,
 }
 
-pub const KEYS: [&str; 5] = ["adaptive", "distribute", "partial", "timeout", "timezone"];
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Reuse {
+    #[default]
+    On,
+    /// As `On`, but no `max_age` lets a saved result be used.
+    Proved,
+    Off,
+}
+
+pub const KEYS: [&str; 8] =
+    ["adaptive", "distribute", "partial", "reuse", "state_dir", "state_size", "timeout", "timezone"];
 const ADAPTIVE: [(&str, Adaptive); 3] =
     [("on", Adaptive::On), ("off", Adaptive::Off), ("materialize", Adaptive::Materialize)];
 const DISTRIBUTE: [(&str, Distribute); 2] = [("auto", Distribute::Auto), ("always", Distribute::Always)];
 const PARTIAL: [(&str, bool); 2] = [("allow", true), ("error", false)];
+const REUSE: [(&str, Reuse); 3] = [("on", Reuse::On), ("proved", Reuse::Proved), ("off", Reuse::Off)];
+const STATE_SIZE: ByteSize = ByteSize::gib(1);
 
 impl Settings {
     /// With no value, back to the default.
@@ -46,6 +66,15 @@ impl Settings {
                 self.distribute = read(key, value, "auto or always", |v| value_of(&DISTRIBUTE, v))?.unwrap_or_default()
             }
             key @ "partial" => self.allow_partial = read(key, value, "allow or error", |v| value_of(&PARTIAL, v))?,
+            key @ "reuse" => {
+                self.reuse = read(key, value, "on, proved or off", |v| value_of(&REUSE, v))?.unwrap_or_default()
+            }
+            "state_dir" => {
+                let path = value.filter(|path| !["", "none"].contains(path)).map(std::path::absolute).transpose();
+                self.state_dir = path.map_err(|why| CatalogError::new(format!("state_dir: {why}")))?;
+                self.folder().iter().try_for_each(Folder::prepare).map_err(CatalogError::new)?;
+            }
+            key @ "state_size" => self.state_size = read(key, value, "a size such as 1GiB", |v| v.parse().ok())?,
             key @ "timeout" => {
                 let duration =
                     |v: &str| if v == "none" { Some(Duration::ZERO) } else { humantime::parse_duration(v).ok() };
@@ -65,9 +94,16 @@ impl Settings {
             "adaptive" => name_of(&ADAPTIVE, self.adaptive),
             "distribute" => name_of(&DISTRIBUTE, self.distribute),
             "partial" => name_of(&PARTIAL, self.allow_partial.unwrap_or(true)),
+            "reuse" => name_of(&REUSE, self.reuse),
+            "state_dir" => self.state_dir.as_ref().map_or("none".into(), |path| path.display().to_string()),
+            "state_size" => self.state_size.unwrap_or(STATE_SIZE).to_string(),
             "timeout" => self.timeout.map_or("none".into(), |limit| humantime::format_duration(limit).to_string()),
             _ => self.timezone().into(),
         })
+    }
+
+    pub fn folder(&self) -> Option<Folder> {
+        Some(Folder { path: self.state_dir.clone()?, bytes: self.state_size.unwrap_or(STATE_SIZE).as_u64() })
     }
 
     pub fn timezone(&self) -> &'static str {

@@ -34,7 +34,7 @@ pub struct State {
     pub confinement: Option<Arc<Confinement>>,
     functions: Vec<Arc<ScalarUDF>>,
     pub workers: Option<Arc<dyn Workers>>,
-    runtime: Arc<RuntimeEnv>,
+    pub runtime: Arc<RuntimeEnv>,
     datafusion: Arc<OnceLock<SessionState>>,
 }
 

@@ -36,6 +36,10 @@ impl Temporary {
         rows.close();
         Ok(Self { name: name.into(), schema, rows, share_keys })
     }
+
+    pub fn count(&self) -> usize {
+        self.rows.rows()
+    }
 }
 
 #[async_trait]

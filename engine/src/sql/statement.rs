@@ -16,6 +16,8 @@ pub enum Statement {
     Explain(Select),
     ExplainAnalyze(Select, Rendering),
     Describe(Select),
+    /// Collects statistics on the tables that it reads.
+    Analyze(Select),
     /// With no value, back to the default.
     Set {
         key: String,
@@ -180,6 +182,7 @@ impl Reader<'_> {
         match first.token.to_string().to_lowercase().as_str() {
             "explain" => self.explain(),
             "describe" | "desc" => Ok(Statement::Describe(self.query_or_table()?)),
+            "analyze" | "analyse" => Ok(Statement::Analyze(self.query_or_table()?)),
             "set" => {
                 self.take("session");
                 let key = self.setting()?;
@@ -207,7 +210,7 @@ impl Reader<'_> {
                 Err(self.text.mistake(first.span, message).into())
             }
             word => {
-                let known = "select with from explain describe set reset show attach detach create drop copy";
+                let known = "select with from explain describe analyze set reset show attach detach create drop copy";
                 let mistake = self.text.mistake(first.span, format!("no statement starts with `{first}`"));
                 Err(mistake.help(format!("they start with one of: {known}")).offering(word, known.split(' ')).into())
             }

@@ -38,6 +38,8 @@ pub(crate) struct Copies {
     moves: u32,
     /// Under `race`, until the first unit is won.
     racing: bool,
+    /// Another copy races the first for the first unit, whatever the policy.
+    challenged: bool,
     /// How often all copies were lost, with no progress since.
     losses: u32,
 }
@@ -120,8 +122,15 @@ impl Copies {
             throttled: false,
             stall: None,
         };
-        let mut copies =
-            Self { policy, copies: gauges.map(copy).collect(), home: 0, moves: 0, racing: false, losses: 0 };
+        let mut copies = Self {
+            policy,
+            copies: gauges.map(copy).collect(),
+            home: 0,
+            moves: 0,
+            racing: false,
+            challenged: false,
+            losses: 0,
+        };
         copies.revive(0);
         copies.set_policy(policy);
         copies
@@ -148,7 +157,7 @@ impl Copies {
         let striped = manner == Manner::Hedged && self.policy == Policy::Stripe;
         let choice = match (manner, tries) {
             (Manner::Alone, [_, ..]) => None,
-            _ if !hopeful || self.racing => untried.min_by(|a, b| self.compare(*a, *b, manner, now)),
+            _ if !hopeful || self.racing || self.challenged => untried.min_by(|a, b| self.compare(*a, *b, manner, now)),
             (_, [only]) if striped => self.faster(only, untried, now),
             _ => None,
         };
@@ -261,7 +270,7 @@ impl Copies {
         self.advance(attempt.copy);
         self.copies[attempt.copy].gauge.hear(now);
         if attempt.moves == self.moves {
-            (self.home, self.racing) = (attempt.copy, false);
+            (self.home, self.racing, self.challenged) = (attempt.copy, false, false);
         }
         // Those that lost the race with it would move it again.
         self.moves += u32::from(self.policy == Policy::Race);
@@ -292,6 +301,10 @@ impl Copies {
             (copy.attempts, copy.round) = (copy.attempts + 1, copy.round + 1);
         }
         copy.resting_until
+    }
+
+    pub fn challenge(&mut self, rival: usize) {
+        self.challenged = self.activate(rival);
     }
 
     pub fn prove_equal(&mut self, copy: usize) {

@@ -36,7 +36,7 @@ pub use self::snapshot::Reading;
 use self::sources::Source;
 use crate::gauge::Gauge;
 use crate::trace::{Stream, Trace};
-use crate::{Entry, Fault, FaultKind, Kind, Options, Overflow, Rule, State};
+use crate::{Entry, Fault, FaultKind, Kind, Options, Overflow, Rule, Staleness, State};
 
 pub(crate) const QUERY: PartId = PartId(0);
 
@@ -52,6 +52,7 @@ pub(crate) struct Board {
     pub fault: Option<Fault>,
     pub warnings: Vec<String>,
     pub labels: Vec<String>,
+    pub staleness: Option<Staleness>,
     pub trace: Trace,
     pub options: Options,
     rules: RuleSet,
@@ -109,6 +110,7 @@ impl Board {
             fault: None,
             warnings: vec![],
             labels: vec![],
+            staleness: None,
             trace: Trace::default(),
             options,
             rules,
@@ -245,7 +247,7 @@ impl Board {
             self.unname(part);
             parts.extend(&self[part].children);
         }
-        (self.orders, self.labels, self.recast) = Default::default();
+        (self.orders, self.labels, self.staleness, self.recast) = Default::default();
     }
 
     pub fn stop(&mut self, cause: &str) {
@@ -263,6 +265,12 @@ impl Board {
         } else {
             self.refuse_partial(&text);
         }
+    }
+
+    pub fn stale(&mut self, table: &str, age: Duration) {
+        let staleness = self.staleness.get_or_insert_default();
+        staleness.age = staleness.age.max(age);
+        add_once(&mut staleness.tables, if self.trace.is_veiled { "its tables" } else { table }.to_owned());
     }
 
     fn refuse_partial(&mut self, why: &str) {

@@ -20,11 +20,20 @@ const BYTES_TO_TELL_BANDWIDTH: u64 = 256 << 10;
 #[derive(Debug, Clone)]
 pub struct Collector {
     pub(crate) source: Part,
+    /// Bytes a second, as earlier queries have found.
+    usual_bandwidth: Option<f64>,
 }
 
 impl Collector {
     pub(crate) fn new(source: Part) -> Self {
-        Self { source }
+        Self { source, usual_bandwidth: None }
+    }
+
+    /// Takes in what earlier queries have found: the link's speed, and a copy that has done better than the first. That
+    /// one is asked at once as well, where it would otherwise have to wait for a hedge.
+    pub fn briefed(self, usual_bandwidth: Option<f64>, better_copy: Option<usize>) -> Self {
+        better_copy.inspect(|copy| self.source.monitor.with(|board| board.copies(self.source.id()).challenge(*copy)));
+        Self { usual_bandwidth, ..self }
     }
 
     /// Runs a unit on the copy that the policy picks. A failure raises `error` on that copy, and the rules decide
@@ -86,7 +95,7 @@ impl Collector {
     pub fn bandwidth(&self) -> Option<f64> {
         let gauge = self.source.gauge();
         let speed = gauge.bytes.rate(gauge.awaited.read(self.source.monitor.now()));
-        speed.filter(|speed| *speed > 0.0 && gauge.bytes.count() >= BYTES_TO_TELL_BANDWIDTH)
+        speed.filter(|speed| *speed > 0.0 && gauge.bytes.count() >= BYTES_TO_TELL_BANDWIDTH).or(self.usual_bandwidth)
     }
 
     /// The source as rules see it.

@@ -137,6 +137,18 @@ impl Estimate {
         self.rows = rows;
     }
 
+    /// Takes in how many rows there really are.
+    pub fn correct(&mut self, rows: f64) {
+        for spread in self.columns.values_mut().filter(|_| rows > self.rows) {
+            spread.distinct = (spread.distinct * rows / self.rows).min(spread.domain.max(spread.distinct));
+        }
+        self.resize(rows);
+        for spread in self.columns.values_mut().filter(|_| self.guessed) {
+            spread.domain = spread.distinct;
+        }
+        self.guessed = false;
+    }
+
     /// Keeps the rows in which `column` has one of the values of `keys`.
     pub fn reduce(&mut self, column: &str, keys: &Spread) {
         let Some(before) = self.columns.get(column).cloned() else { return };
@@ -256,7 +268,9 @@ impl Knowledge {
     }
 
     fn filtered_table(&self, scan: &Scan) -> Estimate {
-        self.table(scan).filter(&scan.filters)
+        let mut estimate = self.table(scan).filter(&scan.filters);
+        self.passed.get(&scan.filters).inspect(|rows| estimate.correct(**rows));
+        estimate
     }
 
     fn reduced(&self, mut estimate: Estimate, rel: &Rel) -> Estimate {

@@ -33,7 +33,7 @@ impl TableSource for Described {
     }
 }
 
-fn source_of<T: TableSource>(scan: &TableScan) -> Option<&T> {
+pub(crate) fn source_of<T: TableSource>(scan: &TableScan) -> Option<&T> {
     (scan.source.as_ref() as &dyn Any).downcast_ref()
 }
 

@@ -25,12 +25,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tukwila_engine::session::{Grants, Prepared, Session};
 use tukwila_wrappers::Secret;
 
@@ -108,6 +108,8 @@ struct Shared {
     /// For connections that are only told that there are too many.
     refusals: Arc<Semaphore>,
     tasks: TaskTracker,
+    /// Renews the tables and views of the catalog that is loaded.
+    refreshing: Mutex<Option<AbortOnDropHandle<()>>>,
     draining: CancellationToken,
 }
 
@@ -136,6 +138,7 @@ impl Server {
             connections: Semaphore::new(config.limits.connections).into(),
             refusals: Semaphore::new(listener::REFUSALS).into(),
             tasks: TaskTracker::new(),
+            refreshing: Mutex::default(),
             draining: CancellationToken::new(),
             config,
         })))
@@ -152,6 +155,7 @@ impl Server {
         let new = Loaded::new(old.session.reloaded()?, &self.0.config, self.0.first_user.as_ref())?;
         let new = Arc::new(Loaded { reloads: old.reloads + 1, ..new });
         *self.0.loaded.write() = Arc::clone(&new);
+        self.keep_fresh();
         for activity in self.0.registry.running() {
             let (before, after) = (old.accounts.get(&activity.user), new.accounts.get(&activity.user));
             if !before.zip(after).is_some_and(|(before, after)| after.keeps(before)) {
@@ -161,9 +165,21 @@ impl Server {
         Ok(())
     }
 
+    /// Starts to renew what the catalog gives a `refresh`, until the next reload or the drain.
+    pub fn keep_fresh(&self) {
+        let session = self.loaded().session.clone();
+        let report = |table: &str, outcome: tukwila_engine::session::Result<()>| match outcome {
+            Ok(()) => tracing::info!(table, "refreshed"),
+            Err(error) => tracing::warn!(table, %error, "not refreshed"),
+        };
+        let task = tokio::spawn(async move { session.keep_fresh(report).await });
+        *self.0.refreshing.lock() = Some(AbortOnDropHandle::new(task));
+    }
+
     /// Takes no more connections or queries, waits for those that are running, and then stops what is left.
     pub async fn drain(&self) {
         self.0.draining.cancel();
+        self.0.refreshing.lock().take();
         self.0.tasks.close();
         if timeout(self.limits().drain, self.0.tasks.wait()).await.is_err() {
             for activity in self.0.registry.running() {
@@ -241,4 +257,9 @@ impl Door {
             Self::Http => "http",
         }
     }
+}
+
+/// A query's warnings, and how old its rows are if a `max_age` has let old ones in.
+pub fn notices(monitor: &tukwila_monitor::Monitor) -> Vec<String> {
+    monitor.warnings().into_iter().chain(monitor.staleness().map(|staleness| staleness.to_string())).collect()
 }

@@ -102,7 +102,7 @@ impl Running {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.activity.monitor.warnings()
+        super::notices(&self.activity.monitor)
     }
 
     /// Not empty if the result is partial or stale, or comes from a fallback.

@@ -35,14 +35,14 @@ pub struct Peer {
 /// What a client must be told of a result besides its rows.
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Remarks {
-    /// Not empty if the result is partial or stale.
+    /// Not empty if the result is partial or comes from a fallback.
     pub labels: Vec<String>,
     pub warnings: Vec<String>,
 }
 
 impl Remarks {
     pub fn of(monitor: &Monitor) -> Self {
-        Self { labels: monitor.labels(), warnings: monitor.warnings() }
+        Self { labels: monitor.labels(), warnings: crate::core::notices(monitor) }
     }
 }
 

@@ -2,8 +2,8 @@
 //! plain DataFusion's rows in every `adaptive` mode, and on workers. DataFusion has faults of its own, so PostgreSQL settles a
 //! difference. `DIFFERENTIAL_SEEDS=100..200` runs other seeds.
 
-mod queries;
-mod tables;
+pub mod queries;
+pub mod tables;
 
 use datafusion::prelude::SessionContext;
 use itertools::Itertools;

@@ -83,7 +83,7 @@ impl World {
     }
 }
 
-fn table(random: &mut StdRng) -> RecordBatch {
+pub fn table(random: &mut StdRng) -> RecordBatch {
     let rows = *[0, 1, 4, 9, 9, 16, 16, 25, 25].choose(random).unwrap();
     let (keys, nulls) = (random.random_range(3..12), *[0.0, 0.2].choose(random).unwrap());
     let mut draw = |values: i32| {
@@ -105,7 +105,7 @@ fn table(random: &mut StdRng) -> RecordBatch {
 }
 
 /// In SQL that all three databases take.
-fn script(n: usize, rows: &RecordBatch) -> String {
+pub fn script(n: usize, rows: &RecordBatch) -> String {
     let mut script = format!(
         "create table t{n} (id int primary key, a int, b bigint, s varchar(8)); create index a{n} on t{n} (a);"
     );

@@ -8,10 +8,13 @@ use tukwila::{Parameters, Result, Session};
 use super::{PATIENCE, Project, block_on};
 
 impl Project {
-    /// A session over the folder's catalog. It runs in the test's working directory and environment, not the project's.
+    /// A session over the folder's catalog. It runs in the test's working directory and environment, not the project's,
+    /// and with `reuse` off, so that a query which is repeated runs again.
     pub fn session(&self, memory_limit: Option<usize>) -> Session {
         let catalog = Some(self.path("tukwila.toml")).filter(|path| path.exists());
-        block_on(async { Session::open(catalog.as_deref(), memory_limit) }).unwrap()
+        let session = block_on(async { Session::open(catalog.as_deref(), memory_limit) }).unwrap();
+        session.set("reuse", "off").unwrap();
+        session
     }
 }
 

@@ -42,7 +42,8 @@ fn first_plans() {
     let shop = Shop::new();
     let explain = |mode: &str, sql: &str| {
         let outcome = shop.project.run(&["--set", &format!("adaptive={mode}"), "-c", &format!("explain {sql}")]);
-        outcome.text().replace(&shop.project.path("").display().to_string(), "")
+        let plan = outcome.text().split_inclusive('\n').take_while(|line| *line != "estimates\n");
+        plan.collect::<String>().replace(&shop.project.path("").display().to_string(), "")
     };
     for (name, sql) in PLANS {
         insta::assert_snapshot!(name, explain("on", sql), sql);

@@ -164,6 +164,19 @@ pub struct RestColumn {
     pub from: Option<Encoding>,
 }
 
+impl Endpoint {
+    /// Whether a filter may take the place of a default, and so bring out rows that are not listed without it.
+    pub fn has_defaults(&self) -> bool {
+        let bounds = |lookup: &'_ Lookup| lookup.bounds.iter().map(|(_, param)| param.clone()).collect::<Vec<_>>();
+        let mut params = self.lookups.iter().flat_map(|lookup| lookup.param.clone().into_iter().chain(bounds(lookup)));
+        params.any(|param| {
+            self.body.is_some()
+                || self.params.iter().any(|(name, _)| *name == param)
+                || self.urls.iter().any(|url| url.expose().query_pairs().any(|(name, _)| name == param))
+        })
+    }
+}
+
 impl ApiSpec {
     /// An API with no tables yet, or `None` unless every copy of `site` is one HTTP URL. Reads the keys of its quota.
     pub(super) fn read(name: &str, site: &Site<Vec<Location>>, keys: &mut Keys) -> Result<Option<Self>> {

@@ -5,6 +5,7 @@ mod api;
 mod build;
 mod database;
 mod files;
+mod keeping;
 mod keys;
 mod read;
 mod save;
@@ -23,6 +24,7 @@ pub use api::{ApiSpec, Comparison, Cursor, Encoding, Endpoint, Lookup, OAuth2, P
 pub use database::{DatabaseKind, DatabaseSpec};
 use datafusion::arrow::datatypes::DataType;
 pub use files::{FilesSpec, Format, Location, S3Spec};
+pub use keeping::Keeping;
 pub use save::write_text;
 pub use table::{Fallback, Members, Overlap, Prefer, TableKind, TableSpec};
 use tukwila_rules::{Entry, Names};
@@ -38,6 +40,8 @@ pub struct Catalog {
     pub tables: BTreeMap<String, Arc<TableSpec>>,
     /// The SQL of each view.
     pub views: BTreeMap<String, Arc<str>>,
+    /// For each source, table and view, the terms on which its results are saved.
+    pub keeping: BTreeMap<String, Keeping>,
     /// The file that it was read from.
     pub path: Option<PathBuf>,
     text: Text,

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use tukwila_algebra::Digest;
+
 use super::files::{self, S3Spec};
 use super::keys::{Keys, Result, Value};
 use super::site::Site;
 use super::table::column_type;
 use super::{
-    ApiSpec, Catalog, Columns, DatabaseKind, Location, Members, Replica, SourceKind, SourceSpec, TableKind, TableSpec,
-    database,
+    ApiSpec, Catalog, Columns, DatabaseKind, Keeping, Location, Members, Replica, SourceKind, SourceSpec, TableKind,
+    TableSpec, database,
 };
 
 /// Adds what a text declares to a catalog.
@@ -24,14 +26,21 @@ pub(super) fn read(catalog: &mut Catalog, root: &Value) -> Result<()> {
         reader.claim(name, value)?;
     }
     for (name, value) in &sources {
-        value.section(|keys| reader.source(name, keys))?;
+        value.section(|keys| reader.source(name, keys).and_then(|()| reader.keep(name, value, Some(keys), true)))?;
     }
     for (name, value) in &tables {
-        let table = value.section(|keys| reader.table(name, keys))?;
+        let table = value.section(|keys| {
+            let table = reader.table(name, keys)?;
+            reader.keep(name, value, Some(keys), false).map(|()| table)
+        })?;
         reader.catalog.tables.insert(name.clone(), Arc::new(table));
     }
     for (name, value) in &views {
-        let sql = if value.is_section() { value.section(|keys| keys.required("sql", Value::sql)) } else { value.sql() };
+        let sql = if value.is_section() {
+            value.section(|keys| reader.keep(name, value, Some(keys), false).and(keys.required("sql", Value::sql)))
+        } else {
+            reader.keep(name, value, None, false).and(value.sql())
+        };
         reader.catalog.views.insert(name.clone(), sql?.into());
     }
     for (name, Host { api, site, .. }) in reader.hosts {
@@ -67,6 +76,19 @@ impl Reader<'_> {
                 value.mistake(format!("uses the name `{name}`, which a source, table, view or mirror already has"))
             );
         }
+        Ok(())
+    }
+
+    /// A table's entry takes in that of its source, which may be no more than a place for its files.
+    fn keep(&mut self, name: &str, value: &Value, mut keys: Option<&mut Keys>, is_source: bool) -> Result<()> {
+        let source = keys.as_mut().filter(|keys| keys.has("source") && value.path.starts_with("tables"));
+        let source = source.map(|keys| keys.required("source", Value::text)).transpose()?;
+        let mut keeping = Keeping::read(value, keys, is_source)?;
+        if let Some(source) = source.and_then(|source| self.catalog.keeping.get(&source)) {
+            keeping.entry = Digest::of((keeping.entry, source.entry));
+            keeping.max_age = keeping.max_age.or(source.max_age);
+        }
+        self.catalog.keeping.insert(name.into(), keeping);
         Ok(())
     }
 

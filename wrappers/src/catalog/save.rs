@@ -117,6 +117,7 @@ impl Catalog {
         self.sources.remove(name);
         self.tables.remove(name);
         self.views.remove(name);
+        self.keeping.remove(name);
         true
     }
 

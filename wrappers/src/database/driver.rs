@@ -100,6 +100,8 @@ pub struct RemoteTable {
     pub bytes: Option<f64>,
     /// The span of the positions (pages, row numbers) by which [`Dialect::position`] can cut it up.
     pub extent: Option<(i64, i64)>,
+    /// What tells it from the database's other tables, if [`Opened::identity`] settles what its rows are.
+    pub plain: Option<String>,
 }
 
 #[derive(Debug)]

@@ -51,6 +51,11 @@ impl History {
         self.current
     }
 
+    /// Whether every snapshot so far has held the same rows as the first.
+    pub fn is_at_first(&self) -> bool {
+        self.current == Version::default()
+    }
+
     /// The finished scans that are not known to hold at the current version.
     pub fn doubtful(&self) -> Vec<(ScanId, Finished)> {
         let older = self.scans.iter().filter(|(_, (version, _))| *version != self.current);

@@ -155,6 +155,13 @@ impl Source for Lease {
         self.opened.tables[relation].describe()
     }
 
+    fn version(&self, relation: usize) -> Result<tukwila_algebra::Version, &'static str> {
+        let table = self.opened.tables[relation].plain.as_ref();
+        let table = table.ok_or("it is not a plain table of PostgreSQL or SQLite")?;
+        let identity = self.opened.identity.as_ref().filter(|_| self.history.lock().is_at_first());
+        Ok(tukwila_algebra::Version::whole((identity.ok_or("its database is being written to")?, table)))
+    }
+
     fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {
         Ok(vec![scan::scan(self, request, context)])
     }

@@ -24,11 +24,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::internal_err;
 use datafusion::execution::SessionState;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, stream};
 pub(crate) use loan::Pin;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use tukwila_algebra::{Abilities, Batches, Description, Link, Reading, Rel, Scan};
+use tukwila_algebra::{Abilities, Batches, Description, Digest, Link, Reading, Rel, Scan, Version};
 use tukwila_monitor::{Collector, Fault};
 pub use write::Destination;
 
@@ -55,6 +55,8 @@ pub struct Files {
 struct Shards {
     name: String,
     all: Vec<Shard>,
+    /// Their paths.
+    list: Digest,
     route: Arc<Route>,
     /// Some copy is on another machine.
     far: bool,
@@ -107,6 +109,7 @@ impl Files {
         let route = Arc::new(self.route(collector, &found)?);
         Ok(Shards {
             name: self.spec.name.clone(),
+            list: list(&found),
             far: found.iter().flat_map(|found| &found.addresses).any(Address::is_far),
             all: found.into_iter().map(|found| found.shard(&route)).collect::<Result<_>>()?,
             route,
@@ -145,6 +148,11 @@ impl Files {
     }
 }
 
+/// The first piece of a table's version. Each shard is one more.
+fn list(found: &[Found]) -> Digest {
+    Digest::of(found.iter().map(|found| &found.path).collect::<Vec<_>>())
+}
+
 fn headers(declared: &[(String, Secret)]) -> Result<HeaderMap, Fault> {
     let header = |(name, value): &(String, Secret)| {
         let mut value = HeaderValue::from_str(value.expose()).map_err(Fault::permanent)?;
@@ -179,6 +187,19 @@ impl Wrapper for Files {
             return Err(shards.all[0].unreadable(format!("`columns` names {name:?}, but the file has no such column")));
         }
         Ok(Arc::new(FileSource { shards, description, hive, contents }))
+    }
+
+    async fn is_at(&self, version: &Version, collector: Collector) -> bool {
+        let Ok(found) = self.finder.find(&self.spec, &collector).await else { return false };
+        let is_listed = version.0.get(&0) == Some(&list(&found));
+        let Some(route) = self.route(collector, &found).ok().filter(|_| is_listed).map(Arc::new) else { return false };
+        let seen = found.into_iter().zip(1..).filter_map(|(found, piece)| Some((found, *version.0.get(&piece)?)));
+        let checks = seen.map(|(found, proof)| {
+            let shard = found.shard(&route).ok();
+            async move { Some(shard?.object.current_proof().await? == proof) }
+        });
+        let checks = stream::iter(checks.collect::<Vec<_>>()).buffer_unordered(self.spec.concurrency);
+        checks.all(|same| std::future::ready(same == Some(true))).await
     }
 }
 
@@ -225,6 +246,12 @@ impl Abilities for FileSource {
 impl Source for FileSource {
     fn describe(&self, _relation: usize) -> Description {
         self.description.clone()
+    }
+
+    fn version(&self, _relation: usize) -> Result<Version, &'static str> {
+        let proofs = self.shards.all.iter().zip(1..).filter_map(|(shard, piece)| Some((piece, shard.object.proof()?)));
+        let pieces = proofs.map(|(piece, proof)| proof.map(|proof| (piece, proof)));
+        pieces.chain([Ok((0, self.shards.list))]).collect::<Result<_, _>>().map(Version)
     }
 
     fn scan(self: Arc<Self>, request: Rel, context: ScanContext) -> datafusion::common::Result<Vec<Batches>> {

@@ -31,6 +31,7 @@ pub fn table(relation: &Relation, [columns, indexes, sizes]: &[Vec<Row>; ANSWERS
         Some(column)
     };
     RemoteTable {
+        plain: None,
         name: name(relation),
         columns: columns.iter().filter_map(column).collect(),
         rows: number(sizes.first(), 0),

@@ -24,6 +24,12 @@ const ROW_HEADER: f64 = 28.0;
 const VALUE_BYTES: f64 = 10.0;
 const DEFAULT_COLLATION: &str = "100";
 const FIRST_USER_OID: u32 = 16384;
+/// Only a transaction can change what a reader of this table sees. That is not so for a view, for row security,
+/// for an unlogged table, which a crash empties, or where rows may lie on other servers, as with Citus.
+const IS_PLAIN: &str = "NOT relrowsecurity AND relpersistence = 'p' \
+    AND to_regclass('pg_catalog.pg_dist_partition') IS NULL AND CASE WHEN relkind <> 'p' THEN relam = 2 AND NOT relhassubclass \
+    ELSE (SELECT bool_and((SELECT relam = 2 AND relpersistence = 'p' FROM pg_class WHERE oid = relid)) IS NOT FALSE \
+            FROM pg_partition_tree(c.oid) WHERE isleaf) END";
 
 /// Statements whose rows each begin with a word that says what they are. `names` are the tables' names in SQL.
 pub fn questions(relations: &[Relation], names: &[String], server: &Greeting) -> String {
@@ -37,8 +43,9 @@ pub fn questions(relations: &[Relation], names: &[String], server: &Greeting) ->
         "SELECT 'bytewise' FROM pg_database WHERE datname = current_database() AND datcollate IN ('C', 'POSIX') {not_icu}; \
          SELECT 'table', oid, (SELECT nspname FROM pg_namespace WHERE oid = relnamespace), relkind, relhassubclass, \
                 reltuples, relpages, current_setting('block_size'), CASE WHEN relkind <> 'p' THEN pg_relation_size(oid) \
-                ELSE (SELECT sum(pg_relation_size(relid))::int8 FROM pg_partition_tree(oid)) END \
-           FROM pg_class WHERE oid IN ({oids}); \
+                ELSE (SELECT sum(pg_relation_size(relid))::int8 FROM pg_partition_tree(oid)) END, \
+                oid >= {FIRST_USER_OID} AND {IS_PLAIN} \
+           FROM pg_class c WHERE oid IN ({oids}); \
          SELECT 'column', attrelid, attname, attnotnull {validated}, attcollation, \
                 (SELECT collisdeterministic FROM pg_collation WHERE oid = attcollation), \
                 EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND indkey[0] = attnum AND indpred IS NULL) \
@@ -68,7 +75,7 @@ pub fn table(relation: &Relation, name: String, fields: &[Field], rows: &[Row], 
         row.map(|row| row[start.len()..].iter().map(String::as_str).collect_vec()).unwrap_or_default()
     };
     let oid = fields.first().map(|field| field.table.to_string()).unwrap_or_default();
-    let [schema, kind, has_children, tuples, pages, page_bytes, bytes] = find(&["table", &oid])[..] else {
+    let [schema, kind, has_children, tuples, pages, page_bytes, bytes, is_plain] = find(&["table", &oid])[..] else {
         return RemoteTable { name, ..RemoteTable::default() };
     };
     let [tuples, pages, page_bytes, bytes] = [tuples, pages, page_bytes, bytes].map(|text| text.parse().unwrap_or(0.0));
@@ -112,6 +119,7 @@ pub fn table(relation: &Relation, name: String, fields: &[Field], rows: &[Row], 
         bytes: is_stored.then_some(bytes),
         // Earlier servers read a whole table to find a range of its pages.
         extent: (is_alone && server.major_version >= 14).then(|| (0, (bytes / page_bytes) as i64)),
+        plain: (is_plain == "t").then(|| oid.clone()),
     }
 }
 

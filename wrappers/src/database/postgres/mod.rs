@@ -45,8 +45,12 @@ const SETTINGS: [(&str, &str); 5] = [
     ("bytea_output", "hex"),
     ("synchronize_seqscans", "off"),
 ];
-/// The same transactions are visible, in the same database of the same running server.
-const IDENTITY: &str = "concat_ws(' ', txid_current_snapshot(), pg_postmaster_start_time(), current_database())";
+/// The same transactions are visible, to the same user, in the same database of the same running server. Recovery from
+/// a crash may hand out the numbers of lost transactions again, and resets the statistics. A standby's snapshot does
+/// not list the transactions in progress, so there is an identity only while there are none.
+const IDENTITY: &str = "(SELECT concat_ws(' ', s, pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time(), \
+    current_database(), current_user) FROM txid_current_snapshot() s \
+    WHERE NOT pg_is_in_recovery() OR txid_snapshot_xmin(s) = txid_snapshot_xmax(s))";
 /// When it started, in a form that no setting changes.
 const SERVER: &str = "extract(epoch FROM pg_postmaster_start_time())::text";
 /// A writer may be waiting for a lock that the anchor holds, and a spare would queue behind that writer for good.
@@ -216,7 +220,7 @@ impl Connection for Session {
             dialect: Arc::new(PostgresSql),
             tables: tables.collect(),
             export: Some(export),
-            identity: Some(identity),
+            identity: Some(identity).filter(|identity: &String| !identity.is_empty()),
             server,
             round_trip: Some(round_trip),
         })

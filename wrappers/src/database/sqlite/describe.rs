@@ -42,6 +42,7 @@ pub fn table(database: &Connection, name: &str) -> Result<Option<RemoteTable>> {
     })?;
     let mut table =
         RemoteTable { name: quoted.clone(), columns: columns.collect::<Result<_>>()?, ..RemoteTable::default() };
+    table.plain = is_table.then(|| quoted.clone());
 
     if is_table && has_rowid && !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case("_rowid_")) {
         let ends = format!("SELECT (SELECT min(_rowid_) FROM {quoted}), (SELECT max(_rowid_) FROM {quoted})");

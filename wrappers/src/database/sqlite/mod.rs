@@ -16,6 +16,7 @@ use url::Url;
 use self::dialect::{SqliteSql, string};
 use super::driver::{Canceller, Connection, Driver, Opened, no_such_table};
 use super::sink::Sink;
+use crate::stamp::Stamp;
 use crate::{Relation, Result};
 
 /// Rows between looks at the clock, which costs as much as a value.
@@ -55,11 +56,12 @@ struct File {
     database: rusqlite::Connection,
     /// Without a write-ahead log, nobody writes while anybody reads: all who read the same file see the same rows.
     stamp: Option<String>,
+    identity: Option<String>,
 }
 
 impl File {
     fn open(Sqlite { path, pragmas }: &Sqlite) -> Result<Self, Fault> {
-        let before = stamp(path)?;
+        let (before, earlier) = (stamp(path)?, identity(path));
         let opened = || {
             let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             let database = rusqlite::Connection::open_with_flags(path, flags)?;
@@ -70,8 +72,19 @@ impl File {
             Ok((database.query_row(mode, [], |row| row.get::<_, bool>(0))?, database))
         };
         let (has_log, database) = opened().map_err(fault)?;
-        Ok(Self { database, stamp: Some(stamp(path)?).filter(|after| *after == before && !has_log) })
+        let identity = earlier.filter(|earlier| identity(path).as_ref() == Some(earlier));
+        Ok(Self { database, stamp: Some(stamp(path)?).filter(|after| *after == before && !has_log), identity })
     }
+}
+
+/// The stamps of the file and of its write-ahead log, unless one has just been written. A reader may make an empty log.
+fn identity(path: &Path) -> Option<String> {
+    let path = path.canonicalize().ok()?;
+    let mut log = path.clone().into_os_string();
+    log.push("-wal");
+    let log = Stamp::at(log.as_ref()).filter(|log| log.length > 0).map(Stamp::of_writes_only);
+    let stamps = [Some(Stamp::at(&path)?), log];
+    stamps.iter().flatten().all(Stamp::is_settled).then(|| format!("{stamps:?}"))
 }
 
 fn stamp(path: &Path) -> Result<String, Fault> {
@@ -105,9 +118,10 @@ impl Connection for Session {
                 None | Some("main") => describe::table(&file.database, &relation.name),
                 Some(_) => Ok(None),
             };
-            Ok((wanted.iter().map(table).collect::<rusqlite::Result<Vec<_>>>()?, file.stamp.clone()))
+            let tables = wanted.iter().map(table).collect::<rusqlite::Result<Vec<_>>>()?;
+            Ok((tables, file.stamp.clone(), file.identity.clone()))
         });
-        let (tables, export) = described.await?;
+        let (tables, export, identity) = described.await?;
         let tables =
             relations.iter().zip(tables).map(|(relation, table)| table.ok_or_else(|| no_such_table(source, relation)));
         self.in_snapshot = true;
@@ -115,7 +129,7 @@ impl Connection for Session {
             dialect: Arc::new(SqliteSql),
             tables: tables.collect::<Result<_>>()?,
             export,
-            identity: None,
+            identity,
             server: String::new(),
             round_trip: None,
         })

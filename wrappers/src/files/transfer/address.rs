@@ -15,6 +15,7 @@ use tukwila_monitor::{Attempt, Fault};
 
 use super::local::{LocalFile, pipe};
 use super::meter::UNITS_PER_MIRROR;
+use super::proof::{self, Proof};
 use super::remote::{Route, Version};
 use crate::SecretUrl;
 use crate::files::flow::Pieces;
@@ -48,6 +49,7 @@ pub struct Reply {
     pub partial: bool,
     /// `None` if the length is not known, as when the body is compressed on the way.
     pub version: Option<Version>,
+    pub proof: Proof,
     /// It ends without an error only if it is whole.
     pub body: BoxStream<'static, Result<Bytes, Fault>>,
     pub host: Option<Host>,
@@ -110,7 +112,8 @@ impl Address {
     ) -> Result<Option<Reply>, Fault> {
         let url = match self {
             Self::File(path) => {
-                return Ok(Some(Reply::local(Arc::new(LocalFile::new(&self.to_string(), path)?).pieces(), attempt)));
+                let file = Arc::new(LocalFile::new(&self.to_string(), path)?);
+                return Ok(Some(Reply { proof: file.proof(), ..Reply::local(file.pieces(), attempt) }));
             }
             Self::Pipe(path) => return Ok(Some(Reply::local(pipe(&self.to_string(), path.as_deref()), attempt))),
             Self::Http(url) => url.expose().clone(),
@@ -135,6 +138,7 @@ impl Address {
             Some(Wanted::Between(PROBE)) => Some(host.warm(&url, UNITS_PER_MIRROR)),
             _ => None,
         };
+        let path = url.path().to_owned();
         let response = http::send(Method::GET, url, headers, None).await.map_err(|fault| self.blame(fault))?;
         route.meter.answered(sent.elapsed(), handshakes);
         attempt.received(0);
@@ -167,12 +171,13 @@ impl Address {
             }
         };
         let version = length.map(|length| Version { copy: attempt.copy(), length, validator: validator(&response) });
+        let proof = proof::of_reply(&response, &path);
         let (address, body) = (self.clone(), sized(http::body(response, attempt)?, size));
         let body = body.map_err(move |fault| {
             let _held = &turn;
             address.blame(fault)
         });
-        Ok(Some(Reply { partial, version, body: body.boxed(), host: Some(host) }))
+        Ok(Some(Reply { partial, version, proof, body: body.boxed(), host: Some(host) }))
     }
 
     fn blame(&self, fault: Fault) -> Fault {
@@ -188,7 +193,7 @@ impl Reply {
             attempt.received(piece.as_ref().map_or(0, Bytes::len));
             Some((piece.map_err(Fault::permanent), (pieces, attempt)))
         });
-        Self { partial: false, version: None, body: body.boxed(), host: None }
+        Self { partial: false, version: None, proof: Err("it is a pipe"), body: body.boxed(), host: None }
     }
 }
 

@@ -101,6 +101,7 @@ impl Download {
         if let Some(version) = &reply.version {
             remote.length.get_or_init(|| version.length);
         }
+        remote.rest_on(reply.proof);
         let mut body = if reply.partial { reply.body } else { sent.after(reply.body, remote.differs(&attempt)) };
         while let Some(piece) = body.try_next().await? {
             let room = loop {

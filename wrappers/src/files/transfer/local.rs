@@ -12,10 +12,12 @@ use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::io::ReaderStream;
+use tukwila_algebra::Digest;
 use tukwila_monitor::Fault;
 
-use super::{Version, changed};
+use super::{Proof, Version, changed};
 use crate::files::flow::{Pieces, Replay};
+use crate::stamp::{Stamp, UNSETTLED};
 use crate::{Error, Result};
 
 /// A regular file, as it was when the query found it. It is open only while it is read, so shards cost no descriptors.
@@ -24,6 +26,8 @@ pub struct LocalFile {
     place: String,
     path: PathBuf,
     stamp: (u64, Option<SystemTime>),
+    /// `None` if it had just been written.
+    settled: Option<Stamp>,
 }
 
 /// What text decoders take without a copy.
@@ -39,7 +43,13 @@ impl LocalFile {
         if metadata.is_dir() {
             return Err(Fault::permanent(format!("{place} is a directory: name its files, as in {place}/*.parquet")));
         }
-        Ok(Self { place: place.to_owned(), path: path.to_owned(), stamp: stamp(&metadata) })
+        let settled = Some(Stamp::of(&metadata)).filter(Stamp::is_settled);
+        Ok(Self { place: place.to_owned(), path: path.to_owned(), stamp: stamp(&metadata), settled })
+    }
+
+    /// Names what it has held from then until now.
+    pub fn proof(&self) -> Proof {
+        self.settled.filter(|then| Stamp::at(&self.path) == Some(*then)).map(Digest::of).ok_or(UNSETTLED)
     }
 
     pub fn length(&self) -> u64 {

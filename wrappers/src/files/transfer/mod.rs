@@ -5,6 +5,7 @@ mod download;
 mod local;
 mod meter;
 mod pin;
+mod proof;
 mod ranges;
 mod remote;
 mod spool;
@@ -17,6 +18,7 @@ pub use address::Address;
 use bytes::Bytes;
 pub use local::{LocalFile, is_pipe};
 pub use meter::Meter;
+pub use proof::Proof;
 pub use remote::{Remote, Route, Version};
 pub use spool::Spool;
 

@@ -103,6 +103,9 @@ impl Remote {
         if self.ledger.saved.get().is_some() || !(alone || proved) {
             return Ok(None);
         }
+        if given.is_empty() {
+            self.rest_on(reply.proof);
+        }
         given.push((range, hash));
         self.length.get_or_init(|| version.length);
         self.pinned.set(version).ok();
@@ -125,6 +128,7 @@ impl Remote {
         if !same {
             return Err(self.differs(attempt)());
         }
+        self.rest_on(whole.proof);
         self.ledger.saved.get_or_init(|| file);
         Ok(())
     }

@@ -14,6 +14,7 @@ use tukwila_monitor::{Attempt, Collector, Fault, FaultKind};
 use super::address::{Address, PROBE, Reply, Wanted};
 use super::meter::Meter;
 use super::pin::Sightings;
+use super::proof::Proof;
 use super::ranges::Ledger;
 use super::spool::Spool;
 use crate::Error;
@@ -31,6 +32,8 @@ pub struct Remote {
     /// The bytes of the first download that reached the end.
     pub(super) downloaded: OnceLock<Prefix>,
     pub(super) sightings: Mutex<Sightings>,
+    /// Of all the bytes that have been handed on.
+    pub(super) proof: Mutex<Option<Proof>>,
     differed: Arc<AtomicBool>,
     probes: Mutex<Option<Background<Vec<Option<()>>>>>,
 }
@@ -78,8 +81,8 @@ impl Version {
 
 impl Remote {
     pub fn new(addresses: Vec<Address>, route: Arc<Route>) -> Self {
-        let (length, pinned, ledger, downloaded, sightings, differed, probes) = Default::default();
-        Self { addresses, route, length, pinned, ledger, downloaded, sightings, differed, probes }
+        let (length, pinned, ledger, downloaded, sightings, proof, differed, probes) = Default::default();
+        Self { addresses, route, length, pinned, ledger, downloaded, sightings, proof, differed, probes }
     }
 
     /// Whether its ranges are worth spreading over copies.
