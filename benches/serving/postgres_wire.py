@@ -16,7 +16,7 @@ from . import ledger
 from .served import serve
 
 # The second is another statement each time, so it is parsed and planned each time.
-SCRIPTS = {"`select 1`": "select 1", "`select :n`": "\\set n random(1, 1000000000)\nselect :n"}
+SCRIPTS = {"`select 1`": "select 1;\n", "`select :n`": "\\set n random(1, 1000000000)\nselect :n;\n"}
 
 
 def pgbench(url: str, script: str, mode: str, seconds: int) -> float:
