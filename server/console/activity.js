@@ -1,7 +1,7 @@
 // The activity view: running and recent queries from every door, each with its timeline.
 
 import { get, request } from "./api.js";
-import { badge, digits, element, empty, failure, list, notices, part, save, time } from "./dom.js";
+import { badge, digits, element, empty, failure, list, notices, outcome, part, save, time } from "./dom.js";
 import { edit } from "./query.js";
 import { colour, SQL } from "./syntax.js";
 import { Timeline } from "./timeline.js";
@@ -41,7 +41,7 @@ export async function show() {
 
 function draw() {
   const table = list(queries, [
-    ["State", "", ({ state, labels }) => badge(state === "complete" && labels.length ? "partial" : state)],
+    ["State", "", (query) => badge(query.state === "complete" ? outcome(query) : query.state)],
     ["Started", "", ({ started }) => new Date(started).toLocaleTimeString()],
     ["User", "", ({ user }) => user],
     ["Door", "", ({ door }) => door],

@@ -3,7 +3,7 @@
 /**
  * @typedef {{ start: number, end: number }} Span
  * @typedef {{ message: string, help?: string, span?: Span }} Problem
- * @typedef {{ labels: string[], warnings: string[] }} Remarks
+ * @typedef {{ partial: boolean, labels: string[], warnings: string[] }} Remarks
  * @typedef {{ name: string, type: string }} Column
  * @typedef {(string | null)[]} Row
  * @typedef {{ sql: string, settings?: Record<string, string>, rules?: string }} Statement
@@ -85,7 +85,7 @@ export async function* run(statement, signal) {
  */
 export async function rows(sql) {
   /** @type {Remarks & { rows: string[][] }} */
-  const result = { rows: [], labels: [], warnings: [] };
+  const result = { rows: [], partial: false, labels: [], warnings: [] };
   for await (const step of run({ sql })) {
     for (const row of step.rows ?? []) result.rows.push(row.map(String));
     Object.assign(result, step.end);

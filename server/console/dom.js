@@ -44,9 +44,12 @@ export const notice = (tone, heading, text) =>
 export const failure = (error, heading = "Error") =>
   notice("failed", heading, error instanceof Error ? error.message : String(error));
 
+/** @param {import("./api.js").Remarks} remarks Those of a query that has ended well. */
+export const outcome = ({ partial, labels }) => (partial ? "partial" : labels.length ? "stale" : "complete");
+
 /** @param {import("./api.js").Remarks} remarks */
-export const notices = ({ labels, warnings }) => [
-  ...labels.map((label) => notice("partial", "Partial or stale", label)),
+export const notices = ({ partial, labels, warnings }) => [
+  ...labels.map((label) => notice("partial", partial ? "Partial" : "Stale", label.replace(/^partial, /, ""))),
   ...warnings.map((warning) => notice("warning", "Warning", warning)),
 ];
 

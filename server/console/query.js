@@ -2,7 +2,7 @@
 
 import { Refusal, request, run } from "./api.js";
 import { browse, names } from "./catalog.js";
-import { badge, count, digits, element, empty, failure, notice, notices, part, save, time } from "./dom.js";
+import { badge, count, digits, element, empty, failure, notice, notices, outcome, part, save, time } from "./dom.js";
 import { Editor } from "./editor.js";
 import { Grid } from "./grid.js";
 import { draft } from "./rules.js";
@@ -91,7 +91,7 @@ async function execute(sql) {
       }
       if (step.end) {
         remarks.append(...notices(step.end));
-        state = step.end.labels.length ? "partial" : "complete";
+        state = outcome(step.end);
       }
     }
   } catch (error) {

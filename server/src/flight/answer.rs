@@ -61,8 +61,7 @@ pub fn schema_message(schema: &Schema) -> Result<Bytes> {
 }
 
 fn remarks(activity: &Activity) -> String {
-    let Remarks { labels, warnings } = Remarks::of(&activity.monitor);
-    json!({ "id": activity.id, "labels": labels, "warnings": warnings }).to_string()
+    Remarks::of(&activity.monitor).beside(json!({ "id": activity.id })).to_string()
 }
 
 fn encode(

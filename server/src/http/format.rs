@@ -136,11 +136,8 @@ impl Writer {
     pub fn end(self, remarks: &Remarks) -> Result<Vec<u8>, ArrowError> {
         Ok(match (self.format, self.arrow) {
             (_, Some((stream, _))) => stream.into_inner()?,
-            (Format::Json, _) => {
-                let (partial, labels, warnings) =
-                    (!remarks.labels.is_empty(), json!(remarks.labels), json!(remarks.warnings));
-                format!("\n],\"partial\":{partial},\"labels\":{labels},\"warnings\":{warnings}}}\n").into()
-            }
+            // The remarks go on with the object that `begin` opened.
+            (Format::Json, _) => format!("\n],{}\n", &json!(remarks).to_string()[1..]).into(),
             (Format::Events, _) => line(json!({ "end": remarks })),
             _ => vec![],
         })

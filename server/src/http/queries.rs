@@ -11,6 +11,7 @@ use tukwila_engine::analyze::Analysis;
 
 use super::problem::{Problem, Result};
 use crate::core::{Activity, Client, ErrorKind};
+use crate::web::Remarks;
 
 pub async fn list(client: Client) -> Json<Vec<Value>> {
     Json(client.activities().iter().map(|activity| summary(activity)).collect())
@@ -51,7 +52,7 @@ fn analysis(activity: &Activity) -> Result<Analysis> {
 
 fn summary(activity: &Activity) -> Value {
     let status = activity.status();
-    json!({
+    Remarks::of(&activity.monitor).beside(json!({
         "id": activity.id,
         "user": activity.user,
         "door": activity.door,
@@ -61,7 +62,5 @@ fn summary(activity: &Activity) -> Value {
         "took_ms": status.elapsed.as_micros() as f64 / 1e3,
         "rows": status.rows,
         "error": status.error,
-        "labels": activity.monitor.labels(),
-        "warnings": activity.monitor.warnings(),
-    })
+    }))
 }

@@ -155,7 +155,7 @@ impl Reply {
     }
 
     fn can_label(&self, told: &Remarks) -> Result<()> {
-        let labels = self.activity.monitor.labels();
+        let labels = Remarks::of(&self.activity.monitor).labels;
         if !self.format.is_bare() || self.takes_trailers || labels == told.labels {
             return Ok(());
         }

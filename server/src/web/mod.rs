@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use serde::Serialize;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tukwila_monitor::Monitor;
@@ -35,14 +36,27 @@ pub struct Peer {
 /// What a client must be told of a result besides its rows.
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Remarks {
-    /// Not empty if the result is partial or comes from a fallback.
+    /// Whether rows may be missing or wrong, or come from a fallback.
+    pub partial: bool,
+    /// Why the result is partial or stale, if it is.
     pub labels: Vec<String>,
     pub warnings: Vec<String>,
 }
 
 impl Remarks {
     pub fn of(monitor: &Monitor) -> Self {
-        Self { labels: monitor.labels(), warnings: crate::core::notices(monitor) }
+        let mut labels = monitor.labels();
+        let partial = !labels.is_empty();
+        labels.extend(monitor.staleness().map(|staleness| staleness.to_string()));
+        Self { partial, labels, warnings: monitor.warnings() }
+    }
+
+    /// Adds them to a JSON object.
+    pub fn beside(&self, mut object: Value) -> Value {
+        if let (Some(object), Value::Object(remarks)) = (object.as_object_mut(), json!(self)) {
+            object.extend(remarks);
+        }
+        object
     }
 }
 
