@@ -23,6 +23,9 @@ use arrow_flight::{
     FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest, HandshakeResponse, PollInfo, PutResult,
     SchemaResult, Ticket,
 };
+use axum::extract::State;
+use axum::middleware::{self, Next};
+use axum::{Extension, Router};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -49,10 +52,27 @@ const CLOSED: &[u8] = &[0x08, 0x01];
 
 pub async fn serve(server: Server, listener: Listener) {
     let request_bytes = server.limits().request_bytes;
-    let flight =
-        Flight { logins: Logins::new(server.clone(), Door::Flight), tickets: Tickets::default(), request_bytes };
-    let service = FlightServiceServer::new(flight).max_decoding_message_size(request_bytes);
-    web::serve(server, listener, Door::Flight, axum::Router::new().fallback_service(service)).await
+    let logins = Logins::new(server.clone(), Door::Flight);
+    let flight = Arc::new(Flight { logins, tickets: Tickets::default(), request_bytes });
+    let service = FlightServiceServer::from_arc(Arc::clone(&flight)).max_decoding_message_size(request_bytes);
+    let routes = Router::new().fallback_service(service).layer(middleware::from_fn_with_state(flight, admit));
+    web::serve(server, listener, Door::Flight, routes).await
+}
+
+/// Comes before a call's message is read, so that a stranger cannot make the server hold any.
+async fn admit(
+    State(flight): State<Arc<Flight>>,
+    Extension(peer): Extension<Arc<Peer>>,
+    mut request: axum::extract::Request,
+    next: Next,
+) -> axum::response::Response {
+    match flight.logins.client(request.headers(), &peer).await {
+        Ok(client) => {
+            request.extensions_mut().insert(client);
+            next.run(request).await
+        }
+        Err(error) => Status::from(error).into_http(),
+    }
 }
 
 struct Flight {
@@ -69,14 +89,15 @@ struct Call<T> {
     headers: axum::http::HeaderMap,
 }
 
-impl Flight {
-    async fn admit<T>(&self, request: Request<T>) -> Result<Call<T>> {
+impl<T> From<Request<T>> for Call<T> {
+    fn from(request: Request<T>) -> Self {
         let (metadata, mut extensions, message) = request.into_parts();
-        let (headers, peer) =
-            (metadata.into_headers(), extensions.remove::<Arc<Peer>>().expect("every call has a peer"));
-        Ok(Call { message, client: self.logins.client(&headers, &peer).await?, peer, headers })
+        let (client, peer) = extensions.remove().zip(extensions.remove()).expect("the call has been admitted");
+        Self { message, client, peer, headers: metadata.into_headers() }
     }
+}
 
+impl Flight {
     async fn answer<T>(&self, call: &Call<T>, command: Command) -> Result<Answer, Status> {
         match Statement::of(&command)? {
             Some(statement) => Ok(statement.run(&call.client, self.logins.has_token(&call.headers)).await?),
@@ -96,7 +117,7 @@ impl FlightService for Flight {
     type ListActionsStream = Replies<ActionType>;
 
     async fn handshake(&self, request: Request<Streaming<HandshakeRequest>>) -> Reply<Self::HandshakeStream> {
-        let token = self.logins.open(self.admit(request).await?.client);
+        let token = self.logins.open(Call::from(request).client);
         let bearer = format!("Bearer {token}").parse().expect("a token is ASCII");
         let mut response = replies([HandshakeResponse { protocol_version: 0, payload: token.into() }]);
         response.metadata_mut().insert("authorization", bearer);
@@ -104,7 +125,7 @@ impl FlightService for Flight {
     }
 
     async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
-        let call = self.admit(request).await?;
+        let call = Call::from(request);
         let answer = self.answer(&call, command(&call.message)?).await?;
         let info = FlightInfo { schema: schema_message(&answer.schema)?, ..FlightInfo::new() };
         let info = info.with_descriptor(call.message).with_ordered(true).with_app_metadata(answer.remarks());
@@ -113,7 +134,7 @@ impl FlightService for Flight {
     }
 
     async fn get_schema(&self, request: Request<FlightDescriptor>) -> Reply<SchemaResult> {
-        let Call { message, client, .. } = self.admit(request).await?;
+        let Call { message, client, .. } = Call::from(request);
         let command = command(&message)?;
         let schema = match Statement::of(&command)? {
             Some(statement) => statement.schema(&client).await?,
@@ -123,12 +144,12 @@ impl FlightService for Flight {
     }
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let Call { message, client, .. } = self.admit(request).await?;
+        let Call { message, client, .. } = Call::from(request);
         Ok(Response::new(self.tickets.redeem(&message, &client)?.messages))
     }
 
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
-        let Call { mut message, client, headers, .. } = self.admit(request).await?;
+        let Call { mut message, client, headers, .. } = Call::from(request);
         let (mut data, mut bytes) = (vec![], 0);
         while let Some(next) = message.try_next().await? {
             bytes += next.encoded_len() + size_of::<FlightData>();
@@ -153,7 +174,7 @@ impl FlightService for Flight {
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
-        let Call { message: Action { r#type: name, body }, client, headers, .. } = self.admit(request).await?;
+        let Call { message: Action { r#type: name, body }, client, headers, .. } = Call::from(request);
         let result = match name.as_str() {
             "CreatePreparedStatement" => {
                 let request: ActionCreatePreparedStatementRequest = decode(decode::<Any>(body)?.value)?;
@@ -175,15 +196,13 @@ impl FlightService for Flight {
         Ok(replies(result.map(arrow_flight::Result::new)))
     }
 
-    async fn list_actions(&self, request: Request<Empty>) -> Reply<Self::ListActionsStream> {
-        self.admit(request).await?;
+    async fn list_actions(&self, _: Request<Empty>) -> Reply<Self::ListActionsStream> {
         Ok(replies(
             ACTIONS.map(|(name, description)| ActionType { r#type: name.into(), description: description.into() }),
         ))
     }
 
-    async fn list_flights(&self, request: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
-        self.admit(request).await?;
+    async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
         Ok(replies([]))
     }
 
