@@ -43,6 +43,7 @@ impl Stage {
     fn with(arguments: &[&str], certificates: Option<Daemon>) -> Self {
         let (files, dead) = (FileServer::start(), DeadEnd::reserve());
         files.put("ids.csv", "id\n".to_owned() + &(0..100_000).map(|id| format!("{id}\n")).collect::<String>());
+        files.put("few.csv", "id\n1\n");
         let [stalls, silent] = [(); 2].map(|()| Proxy::to(files.address()));
         stalls.hang_after(300_000);
         silent.hang_after(0);
@@ -51,10 +52,12 @@ impl Stage {
              tables.salaries.url = 'salaries.parquet'
              tables.stalls.url = '{}'
              tables.silent.url = '{}'
+             tables.kept = {{ url = '{}', max_age = '1h', refresh = '1h' }}
              tables.dead.url = 'http://app:canary7@{}/ids.csv?key=canary7'
              views.staff = 'select id, note from salaries where id < 3'",
             stalls.url("ids.csv"),
             silent.url("ids.csv"),
+            files.url("few.csv"),
             dead.address
         ));
         project.write("people.csv", "id,<b>name</b>\n1,Zoë\n2,<img src=x onerror=alert(1)>\n3,\n");

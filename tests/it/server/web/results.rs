@@ -9,6 +9,7 @@ use datafusion::arrow::ipc::reader::StreamReader;
 use serde_json::{Value, json};
 
 use super::{ENDLESS, FAILS_LATE, PASSWORD, Reply, Stage};
+use crate::harness::wait_until;
 
 const LABEL: &str = "partial, rows missing: the rule late gave up stalls";
 
@@ -150,6 +151,15 @@ fn a_partial_result_is_labelled_or_refused() {
     );
     let strict = json!({ "sql": "select count(*) from stalls", "settings": { "partial": "error" } });
     Stage::new().post(strict, &[]).refuses(422, "gave up stalls");
+}
+
+#[test]
+fn a_stale_result_is_labelled() {
+    let stage = Stage::new();
+    wait_until("it has been saved", || !stage.served.events("refreshed").is_empty());
+    let result = stage.query("from kept", "json").json();
+    assert!(result["partial"] == false && result["labels"].to_string().contains("may have changed"), "{result}");
+    assert!(stage.query("from kept", "csv").headers.contains("tukwila-label: from a result saved"));
 }
 
 #[test]
