@@ -195,6 +195,7 @@ fn groups_windows_and_patterns() {
             "select case when id = 1 then round(d, 0) else d end = 2.5 from a",
             "select id from a where (case when id in (select id from b) then id + 1 end) in (select id from b)",
             "select count(*) from a, b join lateral (values (a.id)) s(x) on b.id = x",
+            "select max(day - date '2025-03-01') from moments where day - local::date = 0",
             "select mod(id, 2), sign(-id)::int, ceiling(d)::int from a",
         ],
     );

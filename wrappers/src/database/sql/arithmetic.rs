@@ -13,7 +13,8 @@ const FLOAT_DIGITS: u8 = 15;
 
 impl Writer<'_> {
     pub(super) fn arithmetic(&self, left: &Term, operator: Operator, right: &Term) -> Option<Term> {
-        let family = left.family().filter(|family| Some(*family) == right.family())?;
+        // The difference of two dates is a number too, but they cannot be cast to its type.
+        let family = left.family().filter(|family| Some(*family) == right.family() && left.data_type.is_numeric())?;
         let result = BinaryTypeCoercer::new(&left.data_type, &operator, &right.data_type).get_result_type().ok()?;
         (result.is_signed_integer() || matches!(result, DataType::Float64 | DataType::Decimal128(..))).then_some(())?;
         let (l, r) =
