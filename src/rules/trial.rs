@@ -50,6 +50,7 @@ impl Trial {
         scenario.settings.iter().try_for_each(|(key, value)| session.set(key, value))?;
         let mut trial = Self { own: session.rules().iter().map(|(_, rule)| rule.label()).collect(), ..Self::default() };
 
+        session.expect_no_more();
         let mut query = session.query(&scenario.query, &Parameters::new())?;
         let monitor = query.monitor().clone();
         let mut records = monitor.follow();

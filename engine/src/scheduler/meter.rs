@@ -1,7 +1,7 @@
 //! Shows an operator's streams to the rules: opens its part, counts its rows, and closes it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Once};
 use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
@@ -24,7 +24,7 @@ pub struct Stakes {
 /// `stakes` are given for a scan, which rules may give up.
 pub fn meter(partitions: Vec<Batches>, part: Part, stakes: Option<Stakes>) -> Vec<Batches> {
     let open = AtomicUsize::new(partitions.len());
-    let operator = Arc::new(Operator { part, stakes, is_opened: false.into(), is_labelled: false.into(), open });
+    let operator = Arc::new(Operator { part, stakes, opening: Once::new(), is_labelled: false.into(), open });
     let metered = partitions.into_iter().map(|batches| {
         let (schema, part) = (batches.schema(), operator.part.clone());
         let given_up = operator.stakes.as_ref().map(|_| async move { part.given_up().await }.boxed());
@@ -50,7 +50,8 @@ pub fn cause(error: &DataFusionError) -> String {
 struct Operator {
     part: Part,
     stakes: Option<Stakes>,
-    is_opened: AtomicBool,
+    /// No partition starts before the rules on `opened` have had their say.
+    opening: Once,
     is_labelled: AtomicBool,
     /// Partitions that have not ended.
     open: AtomicUsize,
@@ -93,10 +94,8 @@ struct Partition {
 impl Partition {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
         let Some(batches) = &mut self.batches else { return Poll::Ready(None) };
-        let Operator { part, stakes, is_opened, open, .. } = &*self.operator;
-        if !is_opened.swap(true, SeqCst) {
-            part.open();
-        }
+        let Operator { part, stakes, opening, open, .. } = &*self.operator;
+        opening.call_once(|| part.open());
         let mut rule = match self.given_up.as_mut().map(|given_up| given_up.poll_unpin(context)) {
             Some(Poll::Ready(rule)) => Some(rule),
             _ => None,

@@ -121,11 +121,11 @@ fn a_row_that_the_join_drops_is_not_divided_by() {
 }
 
 #[test]
-fn a_large_grouping_is_sent_over_a_long_link_and_done_here_over_a_short_one() {
+fn a_large_grouping_is_sent_over_a_thin_link_and_done_here_over_a_wide_one() {
     let shop = Shop::new();
-    for (latency, is_sent) in [("40ms", true), ("1ms", false)] {
+    for (bandwidth, is_sent) in [("10MB/s", true), ("1GB/s", false)] {
         let project = Project::with_catalog(&format!(
-            "[sources.sales]\nurl = '{}'\nlatency = '{latency}'\n\
+            "[sources.sales]\nurl = '{}'\nlatency = '1ms'\nbandwidth = '{bandwidth}'\n\
              [tables.orders]\nsource = 'sales'\ntable = 'orders'\nrows = 1_000_000",
             shop.sales.url()
         ));
