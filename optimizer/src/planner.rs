@@ -87,6 +87,8 @@ impl Planner<'_> {
         let guessed = self.kept.knowledge.result(fragment.id).estimate.guessed;
         match (role, self.adaptive) {
             (Role::Output | Role::Scalar, _) | (_, Adaptive::Off) => {}
+            // Nothing can be learned from it, and a replan would only make it again.
+            _ if fragment.root.nodes().filter(|node| node.inputs().is_empty()).all(Rel::is_empty) => {}
             (_, Adaptive::On) if !guessed && self.joins > MANY_JOINS => {
                 fragment.rules.push(rules::replan_if_far_off(fragment.id))
             }

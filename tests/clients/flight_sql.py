@@ -123,7 +123,7 @@ def errors_are_told_early_and_late() -> None:
     with connect() as connection, connection.cursor() as cursor:
         with fails("did you mean `id`?"):
             cursor.execute("select ib from people")
-        with fails("takes no ATTACH, COPY"):
+        with fails("takes no ANALYZE, ATTACH, COPY"):
             cursor.execute("copy people to 'out.csv'")
         with fails("too large"):
             cursor.execute(f"select '{'a' * 5_000_000}'")

@@ -20,8 +20,14 @@ impl Project {
 
 /// The whole result of one statement.
 pub fn batches(session: &Session, sql: &str) -> Result<Vec<RecordBatch>> {
-    let run = async { session.query(sql, &Parameters::new())?.try_collect().await };
-    block_on(async { tokio::time::timeout(PATIENCE, run).await.unwrap_or_else(|_| panic!("this hangs: {sql}")) })
+    block_on(async {
+        let query = session.query(sql, &Parameters::new())?;
+        let monitor = query.monitor().clone();
+        tokio::time::timeout(PATIENCE, query.try_collect()).await.unwrap_or_else(|_| {
+            let trace: Vec<_> = monitor.records().iter().map(|record| serde_json::to_string(record).unwrap()).collect();
+            panic!("this hangs: {sql}\n{}", trace.join("\n"))
+        })
+    })
 }
 
 /// Each value as text, with `NULL` for a null.

@@ -48,7 +48,7 @@ impl Lease {
         let Relation { schema, name: table, .. } = self.relations[scan.table.relation].clone();
         let (export, identity) = self.opened.export.clone().zip(self.opened.identity.clone())?;
         let pin = Pin { export, identity, schema, table, extent, view: view(&self.database.spec) };
-        let slots: Vec<_> = (0..workers).map_while(|_| snapshot.slot_beside(false)).collect();
+        let slots: Vec<_> = (0..workers).map_while(|_| snapshot.slot_beside()).collect();
         (!slots.is_empty()).then_some(())?;
         // As a scan that never finishes: its rows cannot be checked at another snapshot.
         let id = self.history.lock().new_scan();

@@ -34,6 +34,8 @@ pub struct Slot {
 /// A connection in use. Dropping it closes it.
 pub struct Held {
     pub connection: Box<dyn Connection>,
+    /// It began the snapshot, which others can import only while it lasts.
+    pub is_anchor: bool,
     slot: Slot,
 }
 
@@ -83,7 +85,7 @@ impl Slot {
                 outcome => break outcome?,
             }
         };
-        Ok((Held { connection, slot: self }, outcome))
+        Ok((Held { connection, is_anchor: false, slot: self }, outcome))
     }
 }
 

@@ -66,7 +66,8 @@ impl Snapshot {
             pin.map_or(Ok(()), |pin| pin.check(&database.spec.name, &opened))?;
             Ok((connection, opened))
         });
-        let (anchor, mut opened) = opening.await?;
+        let (mut anchor, mut opened) = opening.await?;
+        anchor.is_anchor = true;
         attempt.received(0);
         snapshot.give_back(anchor);
         snapshot.takes_spares.store(opened.export.is_some(), Relaxed);
@@ -109,14 +110,13 @@ impl Snapshot {
         }
     }
 
-    /// A slot for a connection outside the snapshot: a free one, or else that of an idle connection, if another
-    /// keeps the snapshot. `is_kept` says that a busy one does.
-    pub fn slot_beside(&self, is_kept: bool) -> Option<Slot> {
+    /// A slot for a connection outside the snapshot: a free one, or else that of an idle spare.
+    pub fn slot_beside(&self) -> Option<Slot> {
         self.pool().free_slot().or_else(|| {
             let mut idle = self.idle.lock();
-            (is_kept || idle.len() > 1).then_some(())?;
+            let spare = idle.iter().position(|held| !held.is_anchor)?;
             self.ready.try_acquire().ok()?.forget();
-            idle.pop().map(Held::into_slot)
+            Some(idle.remove(spare).into_slot())
         })
     }
 

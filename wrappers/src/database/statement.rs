@@ -64,15 +64,7 @@ pub fn read<'a>(
     attempt: &'a Attempt,
 ) -> BoxStream<'a, Result<RecordBatch>> {
     let rows_of = |statement: &'a Arc<Statement>| {
-        let execution = Execution {
-            statement,
-            snapshot,
-            attempt,
-            pieces: None,
-            process: None,
-            in_snapshot: false,
-            answered: false,
-        };
+        let execution = Execution { statement, snapshot, attempt, pieces: None, process: None, answered: false };
         stream::try_unfold(execution, |mut execution| async {
             Ok(execution.next().await?.map(|rows| (rows, execution)))
         })
@@ -89,8 +81,6 @@ struct Execution<'a> {
     attempt: &'a Attempt,
     pieces: Option<mpsc::Receiver<Piece>>,
     process: Option<u32>,
-    /// Its connection has no snapshot still to import.
-    in_snapshot: bool,
     answered: bool,
 }
 
@@ -121,7 +111,7 @@ impl Execution<'_> {
     async fn start(&mut self) -> Result<mpsc::Receiver<Piece>> {
         let held = self.attempt.excused(self.snapshot.connection()).await?;
         self.attempt.request(&self.statement.shown);
-        (self.process, self.in_snapshot) = (held.connection.process(), held.connection.in_snapshot());
+        self.process = held.connection.process();
         let (sender, receiver) = mpsc::channel(2);
         let running = self.snapshot.database.running.token();
         tokio::spawn(run(Arc::clone(self.statement), held, Arc::clone(self.snapshot), sender, running));
@@ -142,7 +132,7 @@ impl Execution<'_> {
             let sight = connection.look_for(process, server).await?;
             Ok((connection, sight))
         };
-        let looked = match self.snapshot.slot_beside(self.in_snapshot || self.answered) {
+        let looked = match self.snapshot.slot_beside() {
             Some(slot) => slot.connect(look).await.map(|(held, sight)| {
                 // One that has given up on its answer cannot be used again.
                 sight.inspect(|_| held.release())
