@@ -15,7 +15,8 @@ const TABLES: &str = r"
         (5, 4, 4, 1.00, 8, 'é_%*[', 'b', '2021-07-02', '2021-07-01 12:30:00.000001'),
         (6, 4, 0, 2.50, 0.25, '', 'b', '2021-07-02', '2022-01-01 00:00:00');
     create table b (id integer primary key, n int, s varchar(20), m int not null);
-    insert into b values (1, 4, 'k', 1), (2, 4, 'x', 2), (3, null, 'K', 2), (7, 9, null, 9);";
+    insert into b values (1, 4, 'k', 1), (2, 4, 'x', 2), (3, null, 'K', 2), (7, 9, null, 9),
+        (8, 8, 'Kiſſ', 8), (9, 8, 'Kİß', 8), (10, 8, 'kıss', 8), (11, 8, 'KiSs', 8), (12, 8, 'Éﬁ', 8);";
 
 /// Each query, a word of the SQL that it must cause, and where: PostgreSQL, MariaDB, SQLite.
 const QUERIES: &[(&str, &str, &str)] = &[
@@ -31,6 +32,25 @@ const QUERIES: &[(&str, &str, &str)] = &[
     ("select id from @a where substr(s, 1, 1) = 'é' or length(s) = 2", "WHERE", "pms"),
     ("select id from @a where s || c = 'kox'", "WHERE", "pms"),
     ("select id from @a where c = 'ox' or c = 'a '", "WHERE", "pms"),
+    ("select id from @b where s ilike 'kis_' or s ilike '%X'", "WHERE", "pms"),
+    ("select id from @b where s not ilike 'kI%'", "WHERE", "pms"),
+    ("select id from @b where s ilike 'é%'", "", ""),
+    ("select id from @b where lower(s) = 'k' or upper(s) = 'KISS'", "WHERE", "pms"),
+    ("select id from @b where lower(s) in ('kiss', 'x', 'a', 'b')", "WHERE", "pms"),
+    ("select id from @b where lower(s) like 'ki%' and upper(s) like '%SS' or upper(s) like '%FI'", "WHERE", "pms"),
+    ("select id from @b where lower(s) like 'k___' or lower(s) = 'éﬁ'", "", ""),
+    ("select id from @a where abs(n) = 7 or abs(d) = 1 or abs(x) = 8", "WHERE", "pm"),
+    ("select id from @a where nullif(s, 'k') is null", "WHERE", "pms"),
+    ("select sum(n / nullif(big, 0)) from @a", "sum(", "p"),
+    ("select id from @a where day - cast(ts as date) = 1", "WHERE", "pm"),
+    ("select id from @a where day + interval '1 year' = '2021-02-28'", "WHERE", "p"),
+    ("select max(ts - interval '1 month -2 days 90 minutes'), min(day - interval '10 months') from @a", "max(", "p"),
+    (
+        "select extract(week from day), extract(dow from ts), extract(doy from ts), count(*) from @a group by all",
+        "GROUP BY",
+        "pm",
+    ),
+    ("select date_trunc('week', ts), count(*) from @a group by 1", "GROUP BY", "p"),
     ("select id from @a where n = 4", "WHERE", "pms"),
     ("select id from @a where n / 2 = -3 or n % 2 = 1", "WHERE", "pm"),
     ("select id from @a where cast(n as bigint) * n > 100", "WHERE", "pm"),
@@ -68,7 +88,7 @@ const QUERIES: &[(&str, &str, &str)] = &[
     ("select id from @a a where id = 3 or exists (select 1 from @b b where b.s = a.s)", "EXISTS", "pms"),
     ("select id from @a where n not in (select n from @b)", "EXISTS", "pms"),
     ("select id from @a where n not in (select m from @b)", "EXISTS", "pms"),
-    ("select id from @a where n not in (select n from @b where id > 9)", "EXISTS", "pms"),
+    ("select id from @a where n not in (select n from @b where id > 99)", "EXISTS", "pms"),
     ("select id from @a where d > (select avg(d) from @a)", "WHERE", "pm"),
     ("select id from @a where ts >= (select max(day) from @a)", "WHERE", "pm"),
     ("select distinct id, null from @a", "", ""),
@@ -178,6 +198,9 @@ fn the_time_zones_of_server_and_host_do_not_count() {
         assert_eq!(found.rows(), ["2025-03-01 20:00:00+00"]);
         assert!(found.requests()[0].contains("WHERE"));
         assert_eq!(project.query("select max(extract(hour from ts)) from db.t").rows(), ["20"]);
+        let day = project.query("select max(ts::date), max(ts - interval '1 day') from db.t");
+        assert_eq!(day.rows(), ["2025-03-01,2025-02-28 20:00:00+00"]);
+        assert!(project.query("select max(ts::date) from db.t").requests()[0].contains("max("));
     }
 }
 

@@ -73,8 +73,17 @@ impl Dialect for MysqlSql {
         })
     }
 
+    fn days_between(&self, later: &str, earlier: &str) -> Option<String> {
+        Some(format!("datediff({later}, {earlier})"))
+    }
+
     fn date_part(&self, part: &str, sql: &str, _: &DataType) -> Option<String> {
-        Some(format!("{part}({sql})"))
+        Some(match part {
+            "week" => format!("weekofyear({sql})"),
+            "doy" => format!("dayofyear({sql})"),
+            "dow" => format!("(dayofweek({sql}) - 1)"),
+            _ => format!("{part}({sql})"),
+        })
     }
 
     fn concat(&self, left: &str, right: &str) -> String {

@@ -52,6 +52,17 @@ impl Dialect for PostgresSql {
         })
     }
 
+    fn days_between(&self, later: &str, earlier: &str) -> Option<String> {
+        Some(format!("({later} - {earlier})"))
+    }
+
+    /// With a sign on each part, the interval reads alike in every `IntervalStyle`.
+    fn shift(&self, sql: &str, data_type: &DataType, [months, days, microseconds]: [i64; 3]) -> Option<String> {
+        let span = format!("'{months:+} months {days:+} days {microseconds:+} microseconds'::interval");
+        let shifted = format!("({} + {span})", in_utc(sql, data_type));
+        Some(if *data_type == DataType::Date32 { shifted + "::date" } else { in_utc(&shifted, data_type) })
+    }
+
     fn date_part(&self, part: &str, sql: &str, data_type: &DataType) -> Option<String> {
         Some(format!("date_part('{part}', {})::int4", in_utc(sql, data_type)))
     }

@@ -1,11 +1,11 @@
 //! Arithmetic and casts, with the engine's result types, rounding and truncation.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::logical_expr::binary::BinaryTypeCoercer;
 
-use super::literal::Family;
+use super::literal::{Family, is_in_utc};
 use super::{Form, Origin, Term, Writer};
 
 /// A decimal of this many digits is a whole number below 2^53, which a float holds exactly.
@@ -13,7 +13,10 @@ const FLOAT_DIGITS: u8 = 15;
 
 impl Writer<'_> {
     pub(super) fn arithmetic(&self, left: &Term, operator: Operator, right: &Term) -> Option<Term> {
-        // The difference of two dates is a number too, but they cannot be cast to its type.
+        if operator == Operator::Minus && [left.family()?, right.family()?] == [Family::Date; 2] {
+            let days = self.dialect.days_between(&self.exact(left)?, &self.exact(right)?)?;
+            return Some(Term::of(days, DataType::Int64, &[left, right]));
+        }
         let family = left.family().filter(|family| Some(*family) == right.family() && left.data_type.is_numeric())?;
         let result = BinaryTypeCoercer::new(&left.data_type, &operator, &right.data_type).get_result_type().ok()?;
         (result.is_signed_integer() || matches!(result, DataType::Float64 | DataType::Decimal128(..))).then_some(())?;
@@ -33,6 +36,19 @@ impl Writer<'_> {
             _ => format!("({l} {operator} {r})"),
         };
         Some(Term::of(sql, result, &[left, right]))
+    }
+
+    /// A date or a timestamp, plus or minus an interval.
+    pub(super) fn shift(&self, moment: &Term, operator: Operator, span: &IntervalMonthDayNano) -> Option<Term> {
+        let fits = match &moment.data_type {
+            DataType::Date32 => span.nanoseconds == 0,
+            stamp @ DataType::Timestamp(TimeUnit::Microsecond, _) => span.nanoseconds % 1000 == 0 && is_in_utc(stamp),
+            _ => false,
+        };
+        let sign = fits.then_some(if operator == Operator::Minus { -1 } else { 1 })?;
+        let parts = [span.months.into(), span.days.into(), span.nanoseconds / 1000].map(|part: i64| sign * part);
+        let sql = self.dialect.shift(&self.exact(moment)?, &moment.data_type, parts)?;
+        Some(Term::of(sql, moment.data_type.clone(), &[moment]))
     }
 
     /// The engine cuts a quotient off at its scale, where databases round at a scale of their own.
@@ -69,6 +85,9 @@ impl Writer<'_> {
             (Family::Integer | Family::Decimal | Family::Float, _, _, Float64)
             | (Family::Date, _, Family::Timestamp { zoned: false }, _)
             | (Family::Timestamp { zoned: false }, _, Family::Date, _) => self.dialect.cast(&sql, to)?,
+            (Family::Timestamp { zoned: true }, stamp, Family::Date, _) if is_in_utc(stamp) => {
+                self.dialect.cast(&self.dialect.printable(&sql, stamp), to)?
+            }
             (Family::Integer, _, Family::Integer, _) | (Family::Integer | Family::Decimal, _, Family::Decimal, _)
                 if widens || self.dialect.is_strict() =>
             {

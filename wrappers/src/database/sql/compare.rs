@@ -13,6 +13,10 @@ impl Writer<'_> {
         let (left, right) = match (left, right) {
             (Expr::Literal(..), Expr::Literal(..)) => (self.term(left, scope)?, self.term(right, scope)?),
             (Expr::Literal(..), _) => return self.compare(right, operator.swap()?, left, scope),
+            (_, Expr::Literal(value, _)) if matches!(operator, Operator::Eq | Operator::NotEq) => {
+                let constant = self.literal(value)?;
+                (self.tested(left, std::slice::from_ref(&constant), scope)?, constant)
+            }
             (_, Expr::Literal(value, _)) => (self.term(left, scope)?, self.literal(&bound(value, operator))?),
             _ => (self.term(left, scope)?, self.term(right, scope)?),
         };

@@ -49,7 +49,16 @@ pub trait Dialect: Debug + Send + Sync {
         None
     }
 
-    /// `year`, `quarter`, `month`, `day`, `hour` or `minute` of a date, or of a timestamp in UTC.
+    fn days_between(&self, _later: &str, _earlier: &str) -> Option<String> {
+        None
+    }
+
+    /// A date, or a timestamp in UTC, so many months, then days, then microseconds later.
+    fn shift(&self, _sql: &str, _data_type: &DataType, _by: [i64; 3]) -> Option<String> {
+        None
+    }
+
+    /// A part of a date, or of a timestamp in UTC, by PostgreSQL's name for it.
     fn date_part(&self, _part: &str, _sql: &str, _data_type: &DataType) -> Option<String> {
         None
     }

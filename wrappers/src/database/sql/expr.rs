@@ -6,11 +6,11 @@ use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::{Between, BinaryExpr, Case, Expr, Like, Operator};
 use itertools::Itertools;
 
-use super::literal::{Family, spell};
+use super::literal::{Family, is_in_utc, spell};
 use super::{Form, LONGEST, Origin, Purpose, Scope, Term, Writer};
 
-/// The parts of a date that every database counts alike.
-const DATE_PARTS: [&str; 6] = ["year", "quarter", "month", "day", "hour", "minute"];
+/// The parts of a date that are whole numbers. Weeks start on Monday, and the days of one count from Sunday.
+const DATE_PARTS: [&str; 9] = ["year", "quarter", "month", "week", "day", "doy", "dow", "hour", "minute"];
 
 impl Writer<'_> {
     pub(super) fn term(&self, expr: &Expr, scope: Scope) -> Option<Term> {
@@ -61,11 +61,11 @@ impl Writer<'_> {
             }
             Expr::InList(InList { expr, list, negated }) => {
                 let list = self.terms(list, scope)?;
-                let sql = self.equal(&self.term(expr, scope)?, &list.iter().collect_vec())?;
+                let sql = self.equal(&self.tested(expr, &list, scope)?, &list.iter().collect_vec())?;
                 self.not(*negated, Term::nullable(sql, DataType::Boolean))
             }
-            Expr::Like(Like { negated, expr, pattern, escape_char: None | Some('\\'), case_insensitive: false }) => {
-                self.not(*negated, self.like(&self.term(expr, scope)?, self.term(pattern, scope)?.text()?)?)
+            Expr::Like(like @ Like { negated, escape_char: None | Some('\\'), .. }) => {
+                self.not(*negated, self.matches(like, scope)?)
             }
             Expr::Case(case) => self.case(case, scope),
             Expr::Cast(cast) => self.cast(self.term(&cast.expr, scope)?, cast.field.data_type()),
@@ -116,6 +116,9 @@ impl Writer<'_> {
         if matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) {
             return self.compare(left, *op, right, scope);
         }
+        if let (Plus | Minus, Some(ScalarValue::IntervalMonthDayNano(Some(span)))) = (op, right.as_literal()) {
+            return self.shift(&self.term(left, scope)?, *op, span);
+        }
         let (left, right) = (self.term(left, scope)?, self.term(right, scope)?);
         let sql = match op {
             Plus | Minus | Multiply | Divide | Modulo => return self.arithmetic(&left, *op, &right),
@@ -153,6 +156,15 @@ impl Writer<'_> {
                 let values: Vec<_> = arguments.iter().map(|term| self.value(term)).collect::<Option<_>>()?;
                 (format!("coalesce({})", values.join(", ")), common_type(arguments)?)
             }
+            ("nullif", [value, other]) if value.family()? != Family::Float => {
+                let sql =
+                    format!("(CASE WHEN {} THEN NULL ELSE {} END)", self.equal(value, &[other])?, self.exact(value)?);
+                return Some(Term::nullable(sql, value.data_type.clone()));
+            }
+            ("abs", [number]) if number.data_type.is_numeric() => {
+                let operand = self.dialect.operand(&self.exact(number)?, &number.data_type)?;
+                (format!("abs({operand})"), number.data_type.clone())
+            }
             ("starts_with", [text, prefix]) => {
                 let prefix = prefix.text()?.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
                 return self.like(text, &format!("{prefix}%"));
@@ -170,7 +182,7 @@ impl Writer<'_> {
                     DATE_PARTS.iter().find(|known| part.text().is_some_and(|part| part.eq_ignore_ascii_case(known)))?;
                 let (sql, data_type) = (self.exact(moment)?, &moment.data_type);
                 match (name, data_type) {
-                    (_, DataType::Timestamp(_, Some(zone))) if !matches!(&**zone, "UTC" | "+00:00") => return None,
+                    _ if !is_in_utc(data_type) => return None,
                     ("date_trunc", DataType::Timestamp(..)) => {
                         (self.dialect.date_trunc(part, &sql, data_type)?, data_type.clone())
                     }

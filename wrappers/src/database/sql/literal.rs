@@ -35,6 +35,11 @@ impl Family {
     }
 }
 
+/// False for an instant that is shown in a zone of which a database's rules may differ from the engine's.
+pub fn is_in_utc(data_type: &DataType) -> bool {
+    !matches!(data_type, DataType::Timestamp(_, Some(zone)) if !matches!(&**zone, "UTC" | "+00:00"))
+}
+
 /// The years that every database writes alike.
 const YEARS: std::ops::RangeInclusive<i32> = 1..=9999;
 

@@ -10,6 +10,7 @@ mod dialect;
 mod expr;
 mod join;
 mod keys;
+mod letter_case;
 pub mod literal;
 mod select;
 mod tuples;
