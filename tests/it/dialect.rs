@@ -148,6 +148,7 @@ fn rows_and_quantifiers_keep_their_nulls() {
             "select id, (id, g) not in ((1, 1), (4, 2)), (id, g) is distinct from (4, null), (id, g) = (select 3, 2) from a",
             &format!("select id, (id, g) in ({}) from a", long.join(", ")),
             "select id, id > all (select id from b where id < 3), id < any (select id from b), id = all (select 3 from b) from a",
+            "select id, id = any (array[1, 2.5]), id <> all (array[g, 3]), id = any (array[2, null]) from a",
             "select id, id <> any (select id from b where id >= a.id), id = any (select id from b), id >= all (select 1 where false) from a",
             "select count(*) from a join b on a.id is not distinct from b.id join a c on c.id = b.id",
             "select count(*) from a, b where a.id is not distinct from b.id and a.g * 15 = b.qty",

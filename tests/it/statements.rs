@@ -71,6 +71,12 @@ fn views_and_temporary_tables_are_created_replaced_and_dropped() {
     );
     let replaced = project().query(&format!("{made} create or replace temp table t as from t where id > 1; from v"));
     assert_eq!(replaced.rows(), ["2"]);
+    for kind in ["view", "temp table"] {
+        let named = format!(
+            "create {kind} w (a, \"B\") as select id, -id from parts order by id desc -- last\n; from w limit 1"
+        );
+        assert_eq!(project().query(&named).text(), "a,B\n3,-3\n");
+    }
     for (sql, message) in [
         ("drop table t; from v", "in the view v: there is no table `t`"),
         ("drop view if exists w; drop view w", "there is no view `w`"),

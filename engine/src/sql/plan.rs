@@ -221,7 +221,7 @@ impl TypePlanner for Types {
             }
             Timestamp(None, _) | Datetime(None) => DataType::Timestamp(TimeUnit::Microsecond, None),
             Float(ExactNumberInfo::None | ExactNumberInfo::Precision(25..)) => DataType::Float64,
-            Character(_) | CharacterVarying(_) | Uuid => DataType::Utf8View,
+            Character(_) | CharacterVarying(_) | Uuid | JSON => DataType::Utf8View,
             HugeInt => DataType::Decimal128(38, 0),
             Blob(None) => DataType::Binary,
             _ => return Ok(None),

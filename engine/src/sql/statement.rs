@@ -3,8 +3,9 @@
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{Ident, Query};
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
+use itertools::Itertools;
 use tukwila_wrappers::catalog::Format;
 
 use super::dialect::Tukwila;
@@ -254,13 +255,19 @@ impl Reader<'_> {
             return self.expected("VIEW, TEMP TABLE or RULE");
         }
         let name = self.name()?;
+        let columns = self.parser.parse_parenthesized_column_list(IsOptional::Optional, false)?;
         self.parser.expect_keyword_is(Keyword::AS)?;
         let start = self.text.offset(self.parser.peek_token_ref().span.start);
-        let select = self.select()?;
+        let mut select = self.select()?;
+        let mut sql = script::split(&self.text.sql[start..]).concat();
+        if !columns.is_empty() {
+            // On lines of its own, since it may end in a comment.
+            sql = format!("select * from (\n{sql}\n) as named ({})", columns.iter().join(", "));
+            select = Select::parse(Text { sql: sql.as_str().into(), view: None }, self.parameters)?;
+        }
         if !is_view {
             return Ok(Statement::CreateTable { name, select, replace });
         }
-        let sql = script::split(&self.text.sql[start..]).concat();
         Ok(Statement::CreateView { name, sql, select, replace })
     }
 

@@ -58,9 +58,16 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
         }
         Expr::AnyOp { left, compare_op: op @ BinaryOperator::Eq, right, .. }
         | Expr::AllOp { left, compare_op: op @ BinaryOperator::NotEq, right } => {
-            let Expr::Subquery(subquery) = &**right else { return Ok(()) };
             let negated = *op == BinaryOperator::NotEq;
-            Expr::InSubquery { expr: take_expr(left).into(), subquery: subquery.clone(), negated }
+            match &mut **right {
+                Expr::Subquery(subquery) => {
+                    Expr::InSubquery { expr: take_expr(left).into(), subquery: subquery.clone(), negated }
+                }
+                Expr::Array(Array { elem, .. }) if !matches!(elem.first(), None | Some(Expr::Array(_))) => {
+                    Expr::InList { expr: take_expr(left).into(), list: take(elem), negated }
+                }
+                _ => return Ok(()),
+            }
         }
         // In a literal, DataFusion finds neither outer columns nor parameters.
         Expr::Array(Array { elem, .. }) if !elem.is_empty() => call("make_array", take(elem)),
