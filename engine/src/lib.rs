@@ -9,5 +9,6 @@ pub mod memory;
 mod reuse;
 pub mod scheduler;
 pub mod session;
+mod sort;
 mod sql;
 mod window;

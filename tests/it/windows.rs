@@ -22,11 +22,14 @@ fn ranks_and_totals_agree_with_postgresql() {
         "partition by few",
         "partition by many order by tie",
         "order by few desc nulls last, tie",
+        "partition by many order by id desc",
         "partition by few order by tie, id rows unbounded preceding",
         "partition by few order by id rows between unbounded preceding and unbounded following",
     ];
     for window in windows {
-        let number = if window.contains("id") { "row_number() over w" } else { "0" };
+        let by_place = "row_number() over w, lag(n) over w, lead(d, 3, 0.00) over w, lag('a long text ' || id, 900, 'none') over w, \
+                        lead(id, -2) over w, lag(id, 0) over w, first_value('a long text ' || n) over w, last_value(d) over w";
+        let number = if window.contains("id") { by_place } else { "0" };
         let sql =
             format!("select id, rank() over w, dense_rank() over w, {number}, {totals} from t window w as ({window})");
         let (ours, theirs) = (project.query(&sql), database.rows(&sql).into_iter().sorted());

@@ -15,7 +15,7 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, execute_stream_partitioned};
 use futures::stream::BoxStream;
@@ -24,6 +24,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tukwila_algebra::{Batches, Col, Hole, checked, schema_of};
 
+use crate::sort::sort_in_memory;
 use crate::window;
 
 type Open = Arc<dyn Fn() -> Result<BoxStream<'static, Result<RecordBatch>>> + Send + Sync>;
@@ -46,6 +47,17 @@ impl Input {
     ) -> Self {
         Self(vec![Arc::new(open)])
     }
+
+    pub fn into_plan(self, schema: &SchemaRef) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(StreamingTableExec::try_new(Arc::clone(schema), self.partitions(schema), None, [], false, None)?))
+    }
+
+    fn partitions(&self, schema: &SchemaRef) -> Vec<Arc<dyn PartitionStream>> {
+        self.0
+            .iter()
+            .map(|open| Arc::new(Partition { schema: Arc::clone(schema), open: Arc::clone(open) }) as _)
+            .collect()
+    }
 }
 
 /// The first input of a plan for [`run`].
@@ -64,17 +76,13 @@ pub async fn run(
         if let LogicalPlan::TableScan(scan) = &mut node
             && let Some(Hole { input, schema }) = (scan.source.as_ref() as &dyn Any).downcast_ref()
         {
-            let partitions = inputs[*input]
-                .0
-                .iter()
-                .map(|open| Arc::new(Partition { schema: Arc::clone(schema), open: Arc::clone(open) }) as _);
-            scan.source =
-                provider_as_source(Arc::new(StreamingTable::try_new(Arc::clone(schema), partitions.collect())?));
+            let partitions = inputs[*input].partitions(schema);
+            scan.source = provider_as_source(Arc::new(StreamingTable::try_new(Arc::clone(schema), partitions)?));
         }
         Ok(Transformed::yes(node))
     })?;
     let logical = checked(filled.data)?;
-    let plan = session.query_planner().create_physical_plan(&logical, session.as_ref()).await?;
+    let plan = sort_in_memory(session.query_planner().create_physical_plan(&logical, session.as_ref()).await?)?;
     let partitions = if let (LogicalPlan::Window(window), Some(sorted)) = (&logical, sorted_for_window(&plan))
         && let Some(own) = window::Plan::new(window, session)?.map(Arc::new)
     {

@@ -1,9 +1,10 @@
-//! Ranks, and running or whole-partition totals, in one pass over rows that DataFusion has partitioned and sorted. Its own
+//! Ranks, neighbours, and running or whole-partition totals, in one pass over partitioned and sorted rows. DataFusion's
 //! operator, which runs all other windows, makes a call and a scalar for each row and a slice for each partition.
 //!
 //! Each function is a stage that adds its column. Between the stages the last column says what each row starts.
 
 mod running;
+mod shift;
 mod whole;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use tukwila_algebra::Batches;
 use crate::memory::Materialization;
 use crate::scheduler::bridge::{self, values};
 use running::{Running, running};
+use shift::Shift;
 pub use whole::count_partitions;
 
 /// What a row is the first of.
@@ -46,6 +48,7 @@ struct Call {
     result: FieldRef,
     /// A row's frame ends before the next row that starts this.
     reach: Start,
+    shift: Option<Shift>,
 }
 
 impl Plan {
@@ -58,7 +61,7 @@ impl Plan {
             let Expr::WindowFunction(call) = expr.clone().unalias_nested().data else { return Ok(None) };
             let (params, frame) = (&call.params, &call.params.window_frame);
             let reach = match (&call.fun, &frame.end_bound) {
-                (WindowFunctionDefinition::WindowUDF(_), _) => Start::Row,
+                (WindowFunctionDefinition::WindowUDF(it), _) if !it.name().ends_with("_value") => Start::Row,
                 _ if !frame.start_bound.is_unbounded() => return Ok(None),
                 (_, WindowFrameBound::CurrentRow) if frame.units == WindowFrameUnits::Rows => Start::Row,
                 (_, WindowFrameBound::CurrentRow) => Start::Peers,
@@ -68,12 +71,14 @@ impl Plan {
             let argument = compile(params.args.first().unwrap_or(&lit(true)))?;
             let (name, argument_type) = (call.fun.name().to_owned(), argument.data_type(input.as_arrow())?);
             let own = (params.partition_by.clone(), params.order_by.clone());
-            let is_plain = params.args.len() <= 1 && !params.distinct && params.filter.is_none();
-            let is_known = running(&name, &argument_type, result.data_type()).is_some();
+            let is_plain = !params.distinct && params.filter.is_none() && params.null_treatment.is_none();
+            let shift = Shift::new(&name, &params.args, &argument_type);
+            let is_known = shift.is_some()
+                || params.args.len() <= 1 && running(&name, &argument_type, result.data_type()).is_some();
             if !is_plain || !is_known || expr.is_volatile() || *keys.get_or_insert_with(|| own.clone()) != own {
                 return Ok(None);
             }
-            calls.push(Call { name, argument, argument_type, result: Arc::clone(result), reach });
+            calls.push(Call { name, argument, argument_type, result: Arc::clone(result), reach, shift });
         }
         let Some((partition_by, order_by)) = keys else { return Ok(None) };
         Ok(Some(Self {
@@ -118,12 +123,15 @@ impl Plan {
 impl Call {
     /// The rows after a batch's last start wait, in a buffer that can spill, for the value at which their frame ends.
     fn stage(&self, mut input: Batches, session: Arc<SessionState>) -> Batches {
-        let mut running: Box<dyn Running> =
-            running(&self.name, &self.argument_type, self.result.data_type()).expect("it was checked");
         let (below, argument, reach) = (input.schema(), Arc::clone(&self.argument), self.reach as u8);
         let mut fields = below.fields().to_vec();
         fields.insert(fields.len() - 1, Arc::clone(&self.result));
         let schema = Arc::new(Schema::new(fields));
+        if let Some(shift) = self.shift.clone() {
+            return shift.stage(input, argument, schema);
+        }
+        let mut running: Box<dyn Running> =
+            running(&self.name, &self.argument_type, self.result.data_type()).expect("it was checked");
         let own = Arc::clone(&schema);
         let rows = async_try_stream(move |mut emitter| async move {
             let mut waiting: Option<(Arc<Materialization>, ArrayRef)> = None;
@@ -148,7 +156,7 @@ impl Call {
                     buffer.close();
                     let mut held = buffer.read(1).remove(0);
                     while let Some(rows) = held.try_next().await? {
-                        emitter.emit(with(&rows, &value, vec![0; rows.num_rows()], &own)?).await;
+                        emitter.emit(with(&rows, spread(&value, vec![0; rows.num_rows()])?, &own)?).await;
                     }
                 }
                 let Some((batch, ends, at_ends)) = ready else { return Ok(()) };
@@ -162,7 +170,7 @@ impl Call {
                     waiting = Some((buffer, at_ends.slice(ends.len() - 1, 1)));
                 }
                 if done > 0 {
-                    emitter.emit(with(&batch.slice(0, done), &at_ends, frames, &own)?).await;
+                    emitter.emit(with(&batch.slice(0, done), spread(&at_ends, frames)?, &own)?).await;
                 }
             }
         });
@@ -170,9 +178,13 @@ impl Call {
     }
 }
 
-/// `rows` with the value of the frame of each.
-fn with(rows: &RecordBatch, values: &ArrayRef, frames: Vec<u32>, schema: &SchemaRef) -> Result<RecordBatch> {
+/// For each row, the value of its frame.
+fn spread(values: &ArrayRef, frames: Vec<u32>) -> Result<ArrayRef> {
+    Ok(take(values, &UInt32Array::from(frames), None)?)
+}
+
+fn with(rows: &RecordBatch, values: ArrayRef, schema: &SchemaRef) -> Result<RecordBatch> {
     let mut columns = rows.columns().to_vec();
-    columns.insert(columns.len() - 1, take(values, &UInt32Array::from(frames), None)?);
+    columns.insert(columns.len() - 1, values);
     bridge::batch(schema, columns, rows.num_rows())
 }

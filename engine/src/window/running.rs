@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, PrimitiveArray, UInt64Array};
-use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, interleave};
 use datafusion::arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Decimal128Type, Float64Type};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::Result;
 
-use super::Start;
+use super::{Start, spread};
 
 pub trait Running: Send {
     /// Takes in the next rows, and gives its values at those that are `wanted`, which include the last.
@@ -24,6 +24,8 @@ pub fn running(name: &str, argument: &DataType, result: &DataType) -> Option<Box
         "rank" => return counter(Counts::RowsBeforePeers),
         "dense_rank" => return counter(Counts::PeerGroups),
         "count" => return counter(Counts::Values),
+        "first_value" => return Some(Box::new(First(None))),
+        "last_value" => return Some(Box::new(Last)),
         "sum" => Fold::Sum,
         "avg" => Fold::Average,
         "min" => Fold::Least,
@@ -40,6 +42,34 @@ pub fn running(name: &str, argument: &DataType, result: &DataType) -> Option<Box
             Some(Total::<Decimal128Type>::boxed(fold, [Decimal128(38, 0), Decimal128(38, 0)], result, 1))
         }
         _ => None,
+    }
+}
+
+/// With the value of the partition that the last batch ended in.
+struct First(Option<ArrayRef>);
+
+impl Running for First {
+    fn advance(&mut self, argument: &ArrayRef, starts: &[u8], wanted: &[u32]) -> Result<ArrayRef> {
+        let (mut origin, mut origins) = ((1, 0), Vec::with_capacity(wanted.len()));
+        for (row, &start) in starts.iter().enumerate() {
+            if start == Start::Partition as u8 {
+                origin = (0, row);
+            }
+            if wanted[origins.len()] == row as u32 {
+                origins.push(origin);
+            }
+        }
+        let values = interleave(&[argument, self.0.as_ref().unwrap_or(argument)], &origins)?;
+        self.0 = Some(values.slice(values.len() - 1, 1));
+        Ok(values)
+    }
+}
+
+struct Last;
+
+impl Running for Last {
+    fn advance(&mut self, argument: &ArrayRef, _: &[u8], wanted: &[u32]) -> Result<ArrayRef> {
+        spread(argument, wanted.to_vec())
     }
 }
 
