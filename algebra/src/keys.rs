@@ -40,13 +40,15 @@ pub struct KeySet {
 enum Members {
     /// Exact: one bit for each integer from `least`.
     Bitmap { least: i64, words: Vec<u64> },
-    /// Two bits of one word for each hash, which lets under 2% of strangers through.
+    /// Four bits of one word for each hash, which lets under 1% of strangers through.
     Bloom { words: Vec<u64> },
 }
 
 /// A bitmap this small stays in a core's cache, however few keys it holds.
 const SMALL_BITMAP_BITS: u64 = 1 << 23;
 const BLOOM_BITS_PER_KEY: usize = 16;
+/// Up to this size a filter has a word for each key, so that a few keys do not bring many times as many strangers.
+const SMALL_BLOOM_WORDS: usize = 1 << 12;
 
 impl KeySet {
     /// Whether equal values of this type are equal bit for bit. Floats are not: `0.0 = -0.0`.
@@ -83,7 +85,11 @@ impl KeySet {
                 (Members::Bitmap { least, words }, distinct)
             }
             None => {
-                let mut words = vec![0u64; (count * BLOOM_BITS_PER_KEY / 64).max(64).next_power_of_two()];
+                let mut words =
+                    vec![
+                        0u64;
+                        (count * BLOOM_BITS_PER_KEY / 64).max(count.clamp(64, SMALL_BLOOM_WORDS)).next_power_of_two()
+                    ];
                 let mut distinct = 0;
                 for array in &rows {
                     for (row, hash) in hashes(array)?.into_iter().enumerate() {
@@ -208,5 +214,6 @@ fn hashes(array: &ArrayRef) -> Result<Vec<u64>> {
 
 fn bloom_bits(hash: u64, words: usize) -> (usize, u64) {
     let hash = hash.wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    ((hash >> 20) as usize & (words - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
+    let bits = [40, 46, 52, 58].into_iter().fold(0, |bits, shift| bits | 1 << (hash >> shift & 63));
+    ((hash >> 14) as usize & (words - 1), bits)
 }

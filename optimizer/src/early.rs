@@ -1,5 +1,5 @@
 //! Shrinks a database's reply before it is joined or united with rows from elsewhere: by aggregating it in part, by
-//! keeping its top rows, and by dropping repeated keys.
+//! keeping its top rows, and by dropping repeated keys. Any input is aggregated in part if its joins would multiply it.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
@@ -15,6 +15,10 @@ use crate::split::{Definitions, Split};
 
 /// Grouping costs a database about as much as sending, so it must at least halve the rows.
 const WORTHWHILE_SHARE: f64 = 0.5;
+/// Here, grouping a row costs about as much as giving out this many from a join.
+const WORTHWHILE_GROWTH: f64 = 5.0;
+/// So many are joined in a few milliseconds.
+const FEW_ROWS: f64 = 1e6;
 
 pub struct Early<'a> {
     pub knowledge: &'a Knowledge,
@@ -59,9 +63,11 @@ impl Early<'_> {
             groups.iter_mut().chain(&mut aggregates).for_each(|(_, expr)| *expr = inline(expr.clone(), &columns));
             input = below;
         }
-        if groups.iter().chain(&aggregates).any(|(_, expr)| expr.is_volatile())
-            || !input.scans().any(|scan| self.knowledge.is_sendable(&Rel::Scan(scan.clone())))
-        {
+        if groups.iter().chain(&aggregates).any(|(_, expr)| expr.is_volatile()) {
+            return Ok(None);
+        }
+        let has_database = || input.scans().any(|scan| self.knowledge.is_sendable(&Rel::Scan(scan.clone())));
+        if matches!(*input, Rel::Union { .. }) && !has_database() {
             return Ok(None);
         }
         match *input {
@@ -105,8 +111,15 @@ impl Early<'_> {
         let mut paths = vec![];
         self.inputs_of_joins(&joins, &mut vec![], &mut paths);
         let mut best: Option<(f64, Vec<usize>, Rel, Split)> = None;
+        let joined = self.knowledge.estimate(&joins);
         for path in paths {
-            let input = descend(&mut joins, &path, |_| {}).clone();
+            let input = descend(&mut joins, &path, |_| {});
+            let before = self.knowledge.estimate(input);
+            let is_multiplied = !joined.guessed && joined.rows > WORTHWHILE_GROWTH * before.rows + FEW_ROWS;
+            if !is_multiplied && !self.knowledge.is_sendable(input) {
+                continue;
+            }
+            let input = input.clone();
             let own = input.columns();
             let is_own = |name: &str| own.iter().any(|column| column.name() == name);
             let is_below = |expr: &Expr| names(expr).into_iter().all(is_own) && !divides_by_column(expr);
@@ -127,7 +140,6 @@ impl Early<'_> {
             if keys.is_empty() {
                 continue;
             }
-            let before = self.knowledge.estimate(&input);
             let grouped = Rel::Aggregate { input: Box::new(input), groups: keys, aggregates: split.partial.clone() };
             let after = self.knowledge.estimate(&grouped);
             let gain = before.bytes() - after.bytes();
@@ -135,7 +147,7 @@ impl Early<'_> {
             if after.rows < WORTHWHILE_SHARE * before.rows
                 && gain > 0.0
                 && is_better
-                && self.knowledge.is_sendable(&grouped)
+                && (is_multiplied || self.knowledge.is_sendable(&grouped))
             {
                 best = Some((gain, path, grouped, split));
             }
@@ -152,7 +164,7 @@ impl Early<'_> {
         Ok(Some(split.finish(joins, groups)))
     }
 
-    /// The paths to the largest sendable subtrees each of whose rows the joins above treat on its own.
+    /// The paths to the subtrees each of whose rows the joins above treat on its own. A sendable one is kept whole.
     fn inputs_of_joins(&self, rel: &Rel, path: &mut Vec<usize>, paths: &mut Vec<Vec<usize>>) {
         let sides = match rel {
             _ if self.knowledge.is_sendable(rel) => return paths.push(path.clone()),
@@ -162,6 +174,9 @@ impl Early<'_> {
             Rel::Join(join) if join.kind != JoinKind::Full => 1,
             _ => 0,
         };
+        if sides == 0 && !path.is_empty() {
+            paths.push(path.clone());
+        }
         for (side, input) in rel.inputs().into_iter().enumerate().take(sides) {
             path.push(side);
             self.inputs_of_joins(input, path, paths);

@@ -19,6 +19,7 @@ impl Display for Fragment {
         }
         let role = match self.role {
             Role::Output => "output, ",
+            Role::Shared if self.wager.is_some() => "wager, ",
             Role::Shared => "shared, ",
             Role::Scalar => "scalar, ",
             Role::Step => "",

@@ -3,6 +3,7 @@
 use tukwila_algebra::{FragmentId, Rel, Request, Side};
 
 use crate::exprs::scalars_in;
+use crate::knowledge::Progress;
 use crate::reuse::Saved;
 
 #[derive(Debug, Clone)]
@@ -23,6 +24,15 @@ pub struct Fragment {
     pub rules: Vec<String>,
     /// Its rows are these, and its root only names their columns.
     pub saved: Option<Saved>,
+    pub(crate) wager: Option<Wager>,
+}
+
+/// The fragment has only some of the rows that it stands for. They will do if there are enough of them.
+#[derive(Debug, Clone)]
+pub(crate) struct Wager {
+    pub least_rows: usize,
+    /// All the rows, not planned.
+    pub otherwise: Rel,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +60,7 @@ impl Fragment {
             provisional: false,
             rules: vec![],
             saved: None,
+            wager: None,
         }
     }
 
@@ -81,6 +92,11 @@ impl Fragment {
 
     pub fn requests(&self) -> impl Iterator<Item = &Request> {
         self.root.nodes().filter_map(|node| if let Rel::Request(request) = node { Some(request) } else { None })
+    }
+
+    /// Whether it is a wager that has closed with too few rows.
+    pub(crate) fn is_lost(&self, progress: Progress) -> bool {
+        matches!((&self.wager, progress), (Some(wager), Progress::Closed { rows }) if rows < wager.least_rows)
     }
 
     /// Whether the order of its rows means something.

@@ -4,14 +4,17 @@
 //! 1. [`logical`]: DataFusion's rewrites, then the algebra, with repeated subplans and scalar subqueries set apart.
 //! 2. [`reuse`]: saved results take the place of subtrees, here and among the leaves of the first plan's graphs.
 //! 3. [`early`]: partial aggregates and top rows at the databases.
+//! 4. [`top`]: few rows of the input that decides a query's top rows.
 //!
 //! At each call, on all that has not started:
 //! 1. The last plan's cuts, requests and keys are undone, and [`empty`] results cancel what they can.
 //! 2. [`planner`]: subtrees go to the sources that accept them ([`pushdown`]). Each run of joins becomes a [`graph`], whose
 //!    leaves are merged by source, scheduled with their keys, and ordered. Fragments are cut where a buffer exists anyway,
 //!    and given their [`rules`].
-//! 3. [`prune`]: unread columns are dropped.
+//! 3. [`drain`]: requests that may share a connection get buffers.
+//! 4. [`prune`]: unread columns are dropped.
 
+mod drain;
 mod early;
 mod empty;
 mod estimate;
@@ -29,6 +32,7 @@ mod replan;
 mod reuse;
 mod rules;
 mod split;
+mod top;
 
 pub use exposure::Exposure;
 pub use exprs::{replace, scalars_in, type_of};

@@ -6,8 +6,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use foldhash::{HashMap, HashSet};
-use itertools::Itertools;
-use tukwila_algebra::{FragmentId, Join, Reading, Rel, Scan, Stored, Table};
+use tukwila_algebra::{FragmentId, Join, Rel, Scan, Stored, Table};
 
 use crate::early::Early;
 use crate::exposure::{Exposure, exposures};
@@ -17,6 +16,7 @@ use crate::knowledge::{Facts, Progress};
 use crate::planner::{Place, Planner, SearchState};
 use crate::prune::{narrowed, prune};
 use crate::reuse::{Past, Recall};
+use crate::top::Tops;
 use crate::{Adaptive, empty, logical, rules};
 
 /// A stopped operator had more to come; how much more is unknown.
@@ -45,9 +45,15 @@ impl Optimizer {
         let exposures = exposures(&fragments);
         prune(&mut fragments, |_| false);
         kept.recall(&mut fragments);
-        for fragment in fragments.iter_mut().filter(|fragment| fragment.saved.is_none()) {
-            Early { knowledge: &kept.knowledge, namer: &mut kept.namer }.rewrite(&mut fragment.root)?;
-            kept.knowledge.expect(fragment.id, &fragment.root);
+        let (mut named, may_wager) = (fragments.len(), adaptive != Adaptive::Off);
+        for mut fragment in std::mem::take(&mut fragments) {
+            if fragment.saved.is_none() {
+                let SearchState { knowledge, namer, .. } = &mut kept;
+                Early { knowledge, namer }.rewrite(&mut fragment.root)?;
+                Tops { knowledge, may_wager, fragments: &mut fragments, named: &mut named }.rewrite(&mut fragment.root);
+                knowledge.expect(fragment.id, &fragment.root);
+            }
+            fragments.push(fragment);
         }
         prune(&mut fragments, |_| false);
         kept.serve(&mut fragments);
@@ -89,6 +95,10 @@ impl Optimizer {
         for mut fragment in earlier {
             let saved = fragment.saved.as_ref().map(|saved| Progress::Closed { rows: saved.contents.rows });
             let progress = saved.unwrap_or_else(|| facts.progress(fragment.id));
+            if fragment.is_lost(progress) {
+                undone.extend(fragment.wager.map(|wager| (fragment.id, wager.otherwise)));
+                continue;
+            }
             if progress != Progress::Planned {
                 planner.kept.knowledge.observe(fragment.id, progress);
                 started.insert(fragment.id);
@@ -103,7 +113,12 @@ impl Optimizer {
             let columns = fragment.root.columns();
             let root = narrowed(fragment.root, &columns);
             let root = planner.plan(root, Place { first_rows: fragment.role == Role::Output })?;
-            renamed.insert(fragment.id, planner.add(root, fragment.role).id);
+            let added = planner.add(root, fragment.role);
+            if let Some(wager) = &fragment.wager {
+                added.rules = vec![rules::replan_if_fewer(added.id, wager.least_rows)];
+            }
+            added.wager = fragment.wager;
+            renamed.insert(fragment.id, added.id);
             planner.succeed(fragment.id);
         }
         planner.drain_shared_connections(&started);
@@ -112,6 +127,11 @@ impl Optimizer {
         self.drop_needless(facts);
         prune(&mut self.fragments, |id| started.contains(&id));
         self.finish(&started)
+    }
+
+    /// Whether the plan must not go on as it is, even where the query has no replans left.
+    pub fn has_lost_a_wager(&self, facts: &dyn Facts) -> bool {
+        self.fragments.iter().any(|fragment| fragment.is_lost(facts.progress(fragment.id)))
     }
 
     /// Forgets the fragments that the output no longer depends on.
@@ -270,40 +290,5 @@ fn rename(node: &mut Rel, renamed: &HashMap<FragmentId, FragmentId>) {
                     .placeholder(placeholder.field.as_ref()?.data_type().clone()),
             )
         });
-    }
-}
-
-impl Planner<'_> {
-    /// Requests to one database may share a connection, where one that is not being read would hold up the next for
-    /// good. So if there are several, each that a join or the client could pause goes into a buffer.
-    fn drain_shared_connections(&mut self, started: &HashSet<FragmentId>) {
-        let requests = self.fragments.iter().flat_map(Fragment::requests).map(|request| request.table());
-        let counts =
-            requests.filter(|table| table.source.reading() == Reading::Query).counts_by(|table| table.source_id);
-        for mut fragment in std::mem::take(&mut self.fragments) {
-            if !started.contains(&fragment.id) {
-                self.drain(&mut fragment.root, fragment.role == Role::Output, &|source| {
-                    counts.get(&source).is_some_and(|count| *count > 1)
-                });
-            }
-            self.fragments.push(fragment);
-        }
-    }
-
-    fn drain(&mut self, rel: &mut Rel, may_pause: bool, is_shared: &dyn Fn(usize) -> bool) {
-        let may_pause = match rel {
-            Rel::Request(request) => {
-                if may_pause && is_shared(request.table().source_id) {
-                    *rel = self.cut(rel.take());
-                    let fragment = self.fragments.last_mut().expect("it was just cut");
-                    (fragment.followed, fragment.rules) = (true, vec![]);
-                }
-                return;
-            }
-            Rel::Join(_) | Rel::Opaque(_) => true,
-            Rel::Aggregate { .. } | Rel::Sort { .. } => false,
-            _ => may_pause,
-        };
-        rel.inputs_mut().into_iter().for_each(|input| self.drain(input, may_pause, is_shared));
     }
 }

@@ -25,6 +25,10 @@ pub fn replan_when_closed(fragment: FragmentId) -> String {
     format!("when closed({fragment}) then replan")
 }
 
+pub fn replan_if_fewer(fragment: FragmentId, rows: usize) -> String {
+    format!("when closed({fragment}) if card({fragment}) < {rows} then replan")
+}
+
 pub fn replan_if_empty(fragment: FragmentId) -> String {
     format!("when closed({fragment}) if card({fragment}) = 0 then replan")
 }

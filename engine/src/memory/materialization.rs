@@ -85,10 +85,14 @@ impl Materialization {
         self.changed.notify_waiters();
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
     pub async fn closed(&self) {
         loop {
             let changed = self.changed.notified();
-            if self.state.lock().closed {
+            if self.is_closed() {
                 return;
             }
             changed.await;

@@ -14,7 +14,7 @@ use tukwila_monitor::{Kind, Order, Part};
 use tukwila_optimizer::{Facts, Fragment, Optimizer, Progress, Role};
 
 use super::Context;
-use super::lower::Lowering;
+use super::lower::{Leaving, Lowering};
 use super::meter::cause;
 use super::outcome::Outcome;
 use super::pump::{self, Client, Sink};
@@ -29,6 +29,7 @@ pub struct Driver {
     /// Each fragment as the trace has shown it.
     texts: HashMap<FragmentId, String>,
     tasks: JoinSet<(FragmentId, Result<()>)>,
+    leavings: (mpsc::UnboundedSender<Leaving>, mpsc::UnboundedReceiver<Leaving>),
 }
 
 /// The fragments of the current plan.
@@ -44,6 +45,8 @@ struct Run {
     sink: Sink,
     operators: HashMap<String, Part>,
     since: tokio::time::Instant,
+    /// An input was cancelled when it left it, so it cannot run again.
+    is_pinned: bool,
 }
 
 impl Facts for Runs {
@@ -82,6 +85,7 @@ impl Driver {
             runs: Runs::default(),
             texts: HashMap::default(),
             tasks: JoinSet::new(),
+            leavings: mpsc::unbounded_channel(),
         }
     }
 
@@ -93,12 +97,19 @@ impl Driver {
             while let orders @ [_, ..] = &self.context.monitor.take_orders()[..] {
                 self.obey(orders)?;
             }
+            if self.optimizer.has_lost_a_wager(&self.runs) {
+                self.plan("a lost wager")?;
+            }
             self.sweep();
             self.start()?;
             let ended = tokio::select! {
                 biased;
                 ended = self.tasks.join_next() => ended,
                 () = self.context.monitor.ordered() => continue,
+                Some(leaving) = self.leavings.1.recv() => {
+                    self.abandon(leaving);
+                    continue;
+                }
             };
             let Some(ended) = ended else { return self.stuck() };
             if self.end(ended)? {
@@ -163,6 +174,19 @@ impl Driver {
         }
     }
 
+    /// Cancels a running fragment whose one reader has had enough of it, as for a LIMIT or beside an empty side.
+    fn abandon(&mut self, Leaving { reader, input }: Leaving) {
+        let uses = self.optimizer.fragments().iter().flat_map(Fragment::inputs).filter(|used| *used == input);
+        if uses.count() == 1
+            && self.runs.outcome(input).is_some_and(|outcome| !outcome.rows.is_closed())
+            && let Some(reader) = self.runs.started.get_mut(&reader)
+        {
+            reader.is_pinned = true;
+            self.runs.started[&input].task.abort();
+            self.runs.parts[&input].discard();
+        }
+    }
+
     fn start(&mut self) -> Result<()> {
         let plan = self.optimizer.fragments();
         for fragment in self.runs.states.start(plan) {
@@ -176,7 +200,8 @@ impl Driver {
                 fragment.inputs().filter_map(|input| Some((input, Arc::clone(self.runs.outcome(input)?)))).collect();
             let lowering =
                 Lowering::new(&fragment.root, &part, inputs, &self.context, |table| self.optimizer.exposure(table))
-                    .reusing(self.context.visit.as_ref().map(|visit| visit.tasks(fragment, &self.optimizer)));
+                    .reusing(self.context.visit.as_ref().map(|visit| visit.tasks(fragment, &self.optimizer)))
+                    .telling(id, &self.leavings.0);
             let sink = match fragment.role {
                 Role::Output => Sink::Client(Client::new(self.client.clone())),
                 _ => Sink::Store(Arc::new(Outcome::new(fragment, &self.context.session))),
@@ -187,7 +212,8 @@ impl Driver {
                 pump::run(fragment.root.clone(), lowering, offering, sink.clone(), part),
             );
             let task = self.tasks.spawn(async move { (id, work.await) });
-            self.runs.started.insert(id, Run { task, sink, operators, since: tokio::time::Instant::now() });
+            let since = tokio::time::Instant::now();
+            self.runs.started.insert(id, Run { task, sink, operators, since, is_pinned: false });
         }
         let waiting = plan.iter().filter(|fragment| self.runs.states.get(fragment.id) == Progress::Planned);
         for scan in waiting.flat_map(|fragment| fragment.root.scans()) {
@@ -261,7 +287,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Stops running fragments with all that consumed them, unless one has fed the client. Says whether any stopped.
+    /// Stops running fragments with all that consumed them, unless one is pinned. Says whether any stopped.
     fn stop(&mut self, fragments: &[FragmentId]) -> bool {
         let stopped = self
             .runs
@@ -270,7 +296,8 @@ impl Driver {
             .iter()
             .map(|fragment| fragment.id)
             .collect_vec();
-        if !stopped.iter().all(|fragment| self.runs.started[fragment].sink.withdraw()) {
+        let runs = || stopped.iter().map(|fragment| &self.runs.started[fragment]);
+        if runs().any(|run| run.is_pinned) || !runs().all(|run| run.sink.withdraw()) {
             return false;
         }
         for fragment in &stopped {

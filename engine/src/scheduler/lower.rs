@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use itertools::Itertools;
+use tokio::sync::mpsc::UnboundedSender;
 use tukwila_algebra::{Batches, Col, FragmentId, Opaque, Rel, Request, Sieve, Stored, Table, compile, schema_of};
 use tukwila_monitor::{Kind, Part};
 use tukwila_optimizer::Exposure;
@@ -35,6 +36,24 @@ pub struct Lowering {
     /// By the number of the scan.
     exposures: HashMap<usize, Exposure>,
     reuse: Option<Arc<Tasks>>,
+    /// Whom to tell that this fragment has stopped reading an input.
+    leavings: Option<(FragmentId, UnboundedSender<Leaving>)>,
+}
+
+/// A reader that wants no more of an input.
+#[derive(Clone, Copy)]
+pub struct Leaving {
+    pub reader: FragmentId,
+    pub input: FragmentId,
+}
+
+/// It lives as long as some partition of one read does.
+struct Interest(Leaving, UnboundedSender<Leaving>);
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.1.send(self.0).ok();
+    }
 }
 
 impl Lowering {
@@ -65,7 +84,8 @@ impl Lowering {
             operator.estimate(estimate);
             operators.insert(name, operator);
         }
-        Self { context: Arc::clone(context), fragment: part.clone(), inputs, operators, exposures, reuse: None }
+        let (context, fragment) = (Arc::clone(context), part.clone());
+        Self { context, fragment, inputs, operators, exposures, reuse: None, leavings: None }
     }
 
     /// The fragment's joins and scans, by name.
@@ -76,6 +96,11 @@ impl Lowering {
     /// Has it play back and record results.
     pub fn reusing(self, reuse: Option<Tasks>) -> Self {
         Self { reuse: reuse.map(Arc::new), ..self }
+    }
+
+    /// Has it tell when it stops reading an input. With workers, whose work may run again, it could yet come back.
+    pub fn telling(self, reader: FragmentId, leavings: &UnboundedSender<Leaving>) -> Self {
+        Self { leavings: self.context.crew.is_none().then(|| (reader, leavings.clone())), ..self }
     }
 
     pub async fn fragment(self, root: Rel, offering: Option<Offering>) -> Result<Vec<Batches>> {
@@ -106,7 +131,11 @@ impl Lowering {
                     let (left, right) = (self.lower(&spec.left).await?, self.lower(&spec.right).await?);
                     Ok(meter(join(spec, left, right, part.clone(), self.session())?, part, None))
                 }
-                (Rel::Stored(stored), _) => read(stored, &self.inputs[&stored.fragment], self.session()),
+                (Rel::Stored(stored), _) => {
+                    let input = stored.fragment;
+                    let interest = self.leavings.clone().map(|(reader, to)| Interest(Leaving { reader, input }, to));
+                    read(stored, &self.inputs[&input], self.session(), interest)
+                }
                 (Rel::Filter { input, predicates }, _) => {
                     let sieves = Sieve::all(predicates, &[], &input.columns(), self.session())?;
                     Ok(map(self.lower(input).await?, &rel.columns(), move |batch| Sieve::apply(&sieves, batch)))
@@ -213,15 +242,21 @@ impl Lowering {
             return internal_err!("an input that is read again was not stored");
         };
         let (outcome, session) = (Arc::clone(&self.inputs[&stored.fragment]), Arc::clone(&self.context.session));
-        Ok(Input::repeatable(move || Ok(stream::select_all(read(&stored, &outcome, &session)?).boxed())))
+        Ok(Input::repeatable(move || Ok(stream::select_all(read(&stored, &outcome, &session, None)?).boxed())))
     }
 }
 
-fn read(stored: &Stored, outcome: &Outcome, session: &SessionState) -> Result<Vec<Batches>> {
+fn read(
+    stored: &Stored,
+    outcome: &Outcome,
+    session: &SessionState,
+    interest: Option<Interest>,
+) -> Result<Vec<Batches>> {
     let (columns, positions): (Vec<_>, Vec<_>) =
         stored.columns.iter().map(|(here, there)| (here.clone(), outcome.position(there))).unzip();
     let (sieves, schema) = (Sieve::all(&[], &stored.keys, &columns, session)?, schema_of(&columns));
     Ok(map(outcome.read(session), &columns, move |batch| {
+        let _kept = &interest;
         let values = positions.iter().map(|at| Arc::clone(batch.column(*at))).collect();
         Sieve::apply(&sieves, bridge::batch(&schema, values, batch.num_rows())?)
     }))

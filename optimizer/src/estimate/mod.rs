@@ -106,6 +106,12 @@ impl Spread {
         ((high.min(to) - low.max(from) + 1.0) / (high - low + 1.0)).clamp(0.0, 1.0)
     }
 
+    /// Whether it has been narrowed by `result`, a whole one. The strangers that slipped through would do so again.
+    pub fn is_within(&self, result: &Spread) -> bool {
+        let before_its_own = &self.within[..self.within.len().saturating_sub(1)];
+        result.within.last().is_some_and(|(id, _)| before_its_own.iter().any(|(known, _)| known == id))
+    }
+
     /// The share of rows that have one of the values of `keys`.
     pub fn share_among(&self, keys: &Spread) -> f64 {
         (keys.distinct / self.universe(keys)).min(1.0)

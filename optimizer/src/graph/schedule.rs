@@ -223,6 +223,9 @@ impl Scheduler {
             let Passage { from, column, target, .. } = &entry.passage;
             for (at, step) in self.steps.iter().enumerate().filter(|(_, step)| step.leaf == *from) {
                 let values = &step.estimate.columns[column];
+                if !entry.required && estimate.columns[target].is_within(values) {
+                    continue;
+                }
                 let shipment = Shipment {
                     keys: values.distinct,
                     share: estimate.columns[target].share_among(values),

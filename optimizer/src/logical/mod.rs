@@ -18,6 +18,7 @@ use datafusion::logical_expr::{LogicalPlan, TableScan, TableSource};
 use tukwila_algebra::{CheckConstants, Namer, Table};
 
 use crate::fragment::{Fragment, Role};
+pub use translate::MOST_TOP_ROWS;
 use translate::Translator;
 
 /// A table as DataFusion's SQL planner takes it.

@@ -19,7 +19,7 @@ use crate::fragment::{Fragment, Role, unplanned};
 use crate::split::Definitions;
 
 /// A sort keeps up to so many top rows in a heap, which cannot spill. For more it sorts all rows, which can.
-const MOST_TOP_ROWS: usize = 5000;
+pub const MOST_TOP_ROWS: usize = 5000;
 
 pub struct Translator<'a> {
     namer: &'a mut Namer,

@@ -142,3 +142,68 @@ fn a_database_groups_once_for_all_grouping_sets() {
     assert_eq!(outcome.sorted_rows(), [",,2", "0,,1", "0,false,1", "1,,1", "1,false,1"]);
     assert!(matches!(reads(&outcome, "orders")[..], [only] if only.contains("GROUP BY")), "{:?}", outcome.requests());
 }
+
+#[test]
+fn the_top_rows_of_one_input_are_joined_first() {
+    let shop = Shop::new();
+    let latest = |join: &str, condition: &str| {
+        shop.project.query(&format!(
+            "select o.id from sales.orders o {join} carrier.parcels p on p.order_id = o.id and {condition}
+             order by o.id desc limit 3 offset 1"
+        ))
+    };
+    // The last condition is true of half the parcels, but of none near the top.
+    for (join, condition, ids, statements) in [
+        ("left join", "p.id % 4 = 0", ["19998", "19997", "19996"], 1),
+        ("join", "p.id >= 0", ["19999", "19998", "19998"], 1),
+        ("join", "p.id < 20001", ["9999", "9999", "9998"], 2),
+    ] {
+        let outcome = latest(join, condition);
+        assert_eq!(outcome.rows(), ids);
+        let orders = reads(&outcome, "orders");
+        assert!(orders.len() == statements && orders[0].contains("LIMIT"), "{:#?}", outcome.requests());
+    }
+}
+
+#[test]
+fn a_wager_on_a_range_gives_the_rows_of_a_static_plan_whether_won_or_lost() {
+    let project = Project::new();
+    let a = "select value as id, nullif(value % 9000, 7) as k, date '2020-01-01' + cast(value / 900 as int) as day,
+        case when value = 5 then cast('NaN' as double) else cast(value as double) end as x,
+        cast(case when value < 3 then 1e9 else value end as decimal(12, 2)) as price from range(210000)";
+    project.table("a.parquet", a).table("b.parquet", "select value as k, md5('' || value) as tag from range(9000)");
+    for (rest, is_lost) in [
+        ("order by k desc, id", false),
+        ("order by k desc nulls last, id", false),
+        ("order by k nulls first, id desc", false),
+        ("order by day desc, id", false),
+        ("order by x desc", false),
+        ("order by price desc, id", true),
+        ("join 'b.parquet' using (k) order by day, tag, id", false),
+        ("join 'b.parquet' b on b.k = id / 23 + 190 order by id desc", true),
+        ("where not exists (select 1 from 'b.parquet' b where b.k = a.k and b.k > 2) order by id desc", true),
+    ] {
+        let sql = format!("select id from 'a.parquet' a {rest} limit 5");
+        let (outcome, fixed) = (project.query(&sql), project.query_with(&["--set", "adaptive=off"], &sql));
+        assert_eq!(outcome.rows(), fixed.rows(), "{sql}");
+        let plans = outcome.traced("plan", "text");
+        let has_lost = plans.iter().any(|plan| !plan.contains("wager") && plan.contains("a.parquet"));
+        assert_eq!((plans[0].contains("wager"), has_lost), (true, is_lost), "{sql}\n{plans:#?}");
+    }
+    let ends = project.query("select min(k), max(day), max(price) from 'a.parquet'");
+    assert_eq!(ends.rows(), ["0,2020-08-21,1000000000.00"]);
+    assert!(matches!(ends.traced("plan", "text")[..], [only] if only.contains("wager")));
+}
+
+#[test]
+fn a_result_is_not_narrowed_again_by_the_keys_that_made_it() {
+    let project = Project::new();
+    project.table("a.parquet", "select md5('' || value) as k from range(30000)");
+    project.table("b.parquet", "select md5('' || (value * 30)) as k, value as id from range(1000000)");
+    project.table("c.parquet", "select value % 1000000 as id from range(2000000)");
+    let outcome = project.query(
+        "select count(*) from 'a.parquet' a join 'b.parquet' b using (k) join 'c.parquet' c using (id) where a.k like '%'",
+    );
+    assert_eq!(outcome.rows(), ["2000"]);
+    assert!(outcome.traced("plan", "text").len() < 6, "{:#?}", outcome.traced("plan", "text"));
+}
