@@ -59,6 +59,9 @@ fn what_a_spreadsheet_adds_is_pointed_out() {
     project.write("error.csv", "item,n\na,1\nb,#DIV/0!\n").write("total.csv", "item,n\na,1\nb,2\nTotal:,3\n");
     assert!(project.query("from 'error.csv'").stderr.contains("`#DIV/0!`; for numbers, list that in `nulls`"));
     assert!(project.query("select sum(n) from 'total.csv'").stderr.contains("looks like a total"));
+    project.write("unit.csv", "item,n\n,kg\na,1\nb,2\n").write("wide.csv", "item,n\na,1\nb,１２\n");
+    assert!(project.query("from 'unit.csv'").stderr.contains("column `n` is text because of `kg`"));
+    assert!(project.query("from 'wide.csv'").stderr.contains("`１２`; for numbers, write it in ASCII"));
 }
 
 #[test]

@@ -139,15 +139,26 @@ fn is_data(grid: &Grid, first: &[Cow<str>], rows: &[u32], options: &Options, con
     !are_years && (0..first.len()).any(typed) && (0..first.len()).all(|field| fits(&first[field]) || !typed(field))
 }
 
-/// A warning for a column that is text only because of how some of its numbers are written, or of errors among them.
+/// A warning for a column that is text only because of how some of its numbers are written, or of errors or a unit
+/// among them.
 fn near_numbers(name: &str, cells: &[Cell], conventions: &Conventions) -> Option<String> {
-    let is_error = |text: &str| text.starts_with('#') && text.ends_with(['!', '?']);
+    let unit = cells.first().copied().flatten().filter(|text| !text.contains(char::is_numeric));
+    let unit = unit.filter(|_| cells.len() > 2 && !cells[1..].contains(&unit));
+    let is_foreign = |text: &str| text.contains(|char: char| char.is_numeric() && !char.is_ascii());
+    let is_error =
+        |text: &str| text.starts_with('#') && text.ends_with(['!', '?']) || Some(text) == unit || is_foreign(text);
     let odd = *cells.iter().flatten().find(|text| is_error(text) || amount(text.trim()).is_some())?;
     let number = |text: &&str| amount(text.trim()).unwrap_or_else(|| (*text).to_owned());
     let numbers = cells.iter().flatten().filter(|text| !is_error(text)).map(number).collect_vec();
     let numbers = numbers.iter().map(|number| Some(number.as_str())).collect_vec();
     (conventions.tells(&numbers) && !conventions.numbers(&numbers, None).is_empty()).then(|| {
-        let remedy = if is_error(odd) { "list that in `nulls`" } else { "declare it in `columns`" };
+        let remedy = if is_foreign(odd) {
+            "write it in ASCII"
+        } else if is_error(odd) {
+            "list that in `nulls`"
+        } else {
+            "declare it in `columns`"
+        };
         format!("column {} is text because of {}; for numbers, {remedy}", Quoted(name), Quoted(odd))
     })
 }
