@@ -11,10 +11,9 @@
 //! 2. [`planner`]: subtrees go to the sources that accept them ([`pushdown`]). Each run of joins becomes a [`graph`], whose
 //!    leaves are merged by source, scheduled with their keys, and ordered. Fragments are cut where a buffer exists anyway,
 //!    and given their [`rules`].
-//! 3. [`drain`]: requests that may share a connection get buffers.
+//! 3. [`requests`] that are the same are sent once, and those that may share a connection get buffers.
 //! 4. [`prune`]: unread columns are dropped.
 
-mod drain;
 mod early;
 mod empty;
 mod estimate;
@@ -29,6 +28,7 @@ mod planner;
 mod prune;
 mod pushdown;
 mod replan;
+mod requests;
 mod reuse;
 mod rules;
 mod split;

@@ -111,7 +111,9 @@ impl Planner<'_> {
         graph.cluster(&self.kept.knowledge);
         early::drop_repeated_keys(&mut graph, &self.kept.knowledge);
         self.serve_leaves(&mut graph, &output);
-        for passage in graph.passages().iter().unique_by(|passage| &passage.column) {
+        // Counting takes a pass over a result, and cannot change the plan for two that are both at hand.
+        let is_settled = graph.leaves.len() <= 2 && graph.leaves.iter().all(|leaf| matches!(leaf.rel, Rel::Stored(_)));
+        for passage in graph.passages().iter().filter(|_| !is_settled).unique_by(|passage| &passage.column) {
             if let Some((fragment, column)) = stored_column(&graph.leaves[passage.from].rel, passage.column.name()) {
                 self.kept.knowledge.count(fragment, &column, self.facts);
             }

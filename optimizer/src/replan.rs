@@ -121,6 +121,7 @@ impl Optimizer {
             renamed.insert(fragment.id, added.id);
             planner.succeed(fragment.id);
         }
+        planner.send_once(&started)?;
         planner.drain_shared_connections(&started);
         self.fragments = planner.fragments;
         self.kept.recall.is_looking = false;

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 use tukwila_algebra::{Col, Join, JoinKind, KeySet, Namer, Rel, schema_of};
 
-use crate::exprs::{filtered, name, names};
+use crate::exprs::{cast_column, filtered, name, names};
 
 /// A set of leaves, one bit each.
 pub type Set = u128;
@@ -89,6 +89,7 @@ impl Graph {
             }
             rel => graph.dissolve(rel, 0, &mut conditions),
         }
+        graph.detach(&mut conditions);
         graph.connect(conditions, namer)?;
         Ok(graph)
     }
@@ -118,6 +119,23 @@ impl Graph {
             }
             Rel::Project { input, .. } => self.dissolve(*input, pending, conditions),
             _ => unreachable!("nothing else dissolves"),
+        }
+    }
+
+    /// Makes an inner join of each left join whose padded rows an equality would drop. Later ones go first, since their
+    /// terms may do the same for earlier ones.
+    fn detach(&mut self, conditions: &mut Vec<Expr>) {
+        for leaf in self.leaves.iter_mut().rev() {
+            let drops_padding = |terms: &mut Attachment| {
+                let mut equal = conditions.iter().filter_map(equality).flatten().filter_map(cast_column);
+                terms.kind == JoinKind::Left && !terms.null_equal && {
+                    let own = leaf.rel.columns();
+                    equal.any(|name| own.iter().any(|column| column.name() == name))
+                }
+            };
+            if let Some(Attachment { on, residual, .. }) = leaf.attachment.take_if(drops_padding) {
+                conditions.extend(on.into_iter().map(|(left, right)| left.eq(right)).chain(residual));
+            }
         }
     }
 

@@ -207,3 +207,22 @@ fn a_result_is_not_narrowed_again_by_the_keys_that_made_it() {
     assert_eq!(outcome.rows(), ["2000"]);
     assert!(outcome.traced("plan", "text").len() < 6, "{:#?}", outcome.traced("plan", "text"));
 }
+
+#[test]
+fn a_scan_that_two_branches_need_is_sent_once() {
+    let outcome = Shop::new().project.query(
+        "select median(amount) from sales.orders where id < 700
+         union all select count(distinct md5('' || amount)) from sales.orders where id < 700",
+    );
+    assert_eq!((outcome.rows().len(), reads(&outcome, "orders").len()), (2, 1), "{:?}", outcome.requests());
+}
+
+#[test]
+fn keys_pass_a_left_join_whose_padded_rows_another_join_drops() {
+    let outcome = Shop::new().project.query(
+        "select count(*), sum(p.days) from carrier.parcels p left join sales.orders o on o.id = p.order_id, customers c
+         where c.id = o.customer and c.name = 'c7'",
+    );
+    assert_eq!(outcome.rows(), ["20,20"]);
+    assert!(reads(&outcome, "parcels")[0].contains("7,2007"), "{:?}", outcome.requests());
+}

@@ -44,7 +44,7 @@ fn column(field: &Field, footers: &[&Footer], rows: f64) -> ColumnStatistics {
     let counts =
         chunks().map(|chunk| Some((chunk.statistics()?.distinct_count_opt()? as f64, chunk.num_values() as f64)));
     ColumnStatistics {
-        distinct: counts.collect::<Option<Vec<_>>>().and_then(|counts| distinct(&counts, indexed)),
+        distinct: distinct(&counts.flatten().collect::<Vec<_>>(), rows, indexed),
         nulls: nulls.map(|nulls| nulls / rows),
         range: extreme(&least, false).zip(extreme(&greatest, true)),
         width,
@@ -53,11 +53,13 @@ fn column(field: &Field, footers: &[&Footer], rows: f64) -> ColumnStatistics {
     }
 }
 
-/// The distinct values of a column, from the distinct and all values of each row group.
-fn distinct(counts: &[(f64, f64)], sorted: bool) -> Option<f64> {
+/// The distinct values of a column, from the distinct and all values of each row group that has counted them. A short
+/// last one often has not.
+fn distinct(counts: &[(f64, f64)], rows: f64, sorted: bool) -> Option<f64> {
+    let counted = Some(counts.iter().map(|count| count.1).sum::<f64>()).filter(|counted| *counted > rows / 2.0)?;
     let &(most, values) = counts.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
-    if sorted || counts.len() == 1 {
-        return Some(counts.iter().map(|count| count.0).sum());
+    if sorted || values >= rows {
+        return Some(counts.iter().map(|count| count.0).sum::<f64>() * (rows / counted).max(1.0));
     }
     // A group that repeats its values this often has seen nearly all that there are.
     (most * 3.0 <= values).then_some(most)
