@@ -11,7 +11,7 @@ import threading
 import time
 from pathlib import Path
 
-from . import api
+from . import api, trino_server
 from .model import HOME
 
 CORES = os.cpu_count() or 1
@@ -26,6 +26,7 @@ PEERS: dict[str, tuple[str, str | Path, int]] = {
     "clickhouse-16t": ("clickhouse", sys.executable, 16),
     "datafusion": ("datafusion", sys.executable, CORES),
     "postgres_fdw": ("postgres_fdw", sys.executable, CORES),
+    "trino": ("trino", sys.executable, CORES),
 }
 
 
@@ -35,6 +36,8 @@ class EngineFailed(Exception):
 
 def run_peer(name: str, job: dict, timeout: float) -> dict:
     peer, python, threads = PEERS[name]
+    if peer == "trino":
+        job = job | {"trino_port": trino_server.port()}
     try:
         done = subprocess.run(
             [python, "-I", Path(__file__).with_name("peer.py")],

@@ -7,6 +7,7 @@ declaring the query's tables and reading the result.
 import csv
 import io
 import json
+import os
 import re
 import sys
 import time
@@ -144,6 +145,37 @@ def postgres_fdw_session(job: dict) -> Callable[[], Batches]:
             f"{n} as not materialized (table {t['relation']})" for n, t in job["tables"].items() if t["relation"] != n
         ]
         yield pg.execute(with_tables(job["sql"], renamed).encode()).fetchall()
+
+    return run
+
+
+def trino_session(job: dict) -> Callable[[], Batches]:
+    """Catalogs are permanent objects, so making them and caching their columns and statistics is off the clock."""
+    import trino
+
+    cursor = trino.dbapi.connect("127.0.0.1", job["trino_port"], user="arena").cursor()
+    definitions, catalogs = [], {}
+    for name, table in job["tables"].items():
+        catalog = f"{table['site']}_{os.getpid()}"
+        catalogs[catalog] = table["urls"][0].replace("postgres://arena@", "jdbc:postgresql://")
+        definitions.append(f"{name} as (select * from {catalog}.public.{table['relation']})")
+    for catalog, url in catalogs.items():
+        settings = {
+            "connection-url": url,
+            "connection-user": "arena",
+            "metadata.cache-ttl": "1h",
+            "domain-compaction-threshold": "10000",  # more keys than this are sent as a range; the default is 32
+            "join-pushdown.enabled": "true",
+            "postgresql.experimental.enable-string-pushdown-with-collate": "true",
+        }
+        listed = ", ".join(f"\"{key}\" = '{value}'" for key, value in settings.items())
+        cursor.execute(f"create catalog {catalog} using postgresql with ({listed})").fetchall()
+    # Trino takes no alias in GROUP BY, and TPC-H's q15 has one.
+    sql = with_tables(re.sub(r"GROUP BY\s+supplier_no", "GROUP BY 1", job["sql"]), definitions)
+    cursor.execute(f"explain {sql}").fetchall()
+
+    def run() -> Batches:
+        yield cursor.execute(sql).fetchall()
 
     return run
 
