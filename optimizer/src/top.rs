@@ -22,6 +22,7 @@ const MOST_SHARE: f64 = 0.1;
 const LEAST_RANGE: f64 = 0.02;
 /// A smaller file is read whole in about the time of one more fragment.
 const LARGE_FILE_ROWS: f64 = 200_000.0;
+const SMALL_FILE_BYTES: f64 = 16e6;
 
 /// The rows that a wager expects to come through: a margin for wrong estimates, and more for small limits.
 fn needed(wanted: usize) -> f64 {
@@ -191,9 +192,12 @@ fn range<'a>(scan: &'a Scan, column: &Expr) -> Option<&'a (ScalarValue, ScalarVa
         .filter(|(low, _)| is_large && low.data_type() == *table.schema.field(at).data_type())
 }
 
-/// Whether it can be put aside and planned later, since it needs no other fragment and gives the same rows again.
+/// Whether it can be put aside and run later: it needs no other fragment, gives the same rows again, and has no file
+/// that keys cannot shorten and that is dear to read twice or, like a long pipe, cannot be.
 fn stands_alone(rel: &Rel) -> bool {
-    reads(rel).next().is_none()
+    let mut whole = rel.scans().filter(|scan| scan.table.source.reading() == Reading::Whole);
+    whole.all(|scan| scan.table.description.bytes.is_some_and(|bytes| bytes < SMALL_FILE_BYTES))
+        && reads(rel).next().is_none()
         && rel.nodes().flat_map(Rel::exprs).all(|expr| scalars_in(expr).is_empty() && !expr.is_volatile())
 }
 

@@ -209,6 +209,8 @@ fn numbers_and_operators() {
         &[
             "select id, f > 0.05, f > 0.0, f = 0.1, f in (0.1, 2.5), f between 0.0 and 0.2, f = d, f < 1e301 from a",
             "select id, coalesce(f, 1.5) > 0, case when id = 1 then 0.5 else f end > 0, greatest(f, d) > 0 from a",
+            "select max(case when id = 1 then '10' else id end), min(coalesce(id, '-05')), sum(greatest(id, '3')) from a",
+            "select id from a order by case when id > 1 then id else '10' end, id limit 2",
             "select count(*) from (select d from a union all select f from a) u where d > 0.0",
             "select id from a where f in (select d from a) and d in (select f from a)",
             "select a.id from (select id, f as x from a) a join (select d as x from a) c using (x)",

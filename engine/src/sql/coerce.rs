@@ -90,7 +90,7 @@ impl Conversions<'_> {
                 let (tests, results): (Vec<_>, Vec<_>) =
                     case.when_then_expr.iter_mut().map(|(a, b)| (&mut **a, &mut **b)).unzip();
                 self.compare(tests.into_iter().chain(case.expr.as_deref_mut()).collect())?;
-                self.widen(&mut results.into_iter().chain(case.else_expr.as_deref_mut()).collect_vec())?;
+                self.mix(results.into_iter().chain(case.else_expr.as_deref_mut()).collect())?;
             }
             Expr::InSubquery(InSubquery { expr, subquery, .. })
             | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
@@ -104,7 +104,9 @@ impl Conversions<'_> {
             Expr::ScalarFunction(call) if call.name() == "now" => {
                 return Ok(cast(expr, DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.into()))));
             }
-            Expr::ScalarFunction(call) if MIXING.contains(&call.name()) => {
+            Expr::ScalarFunction(call) if MIXING.contains(&call.name()) => self.mix(call.args.iter_mut().collect())?,
+            // Its first argument is only tested, so says nothing about the quoted ones.
+            Expr::ScalarFunction(call) if call.name() == "nvl2" => {
                 self.widen(&mut call.args.iter_mut().collect_vec())?;
             }
             // Its scale is that of the result only if it is a literal. Under a cast it would become one too late, when
@@ -157,8 +159,26 @@ impl Conversions<'_> {
         Ok(types)
     }
 
+    /// For values of which one is the result. DataFusion would make text of `1` beside `'2'`, which then sorts as text.
+    fn mix(&self, mut values: Vec<&mut Expr>) -> Result<()> {
+        let is_text = |value: &Expr| value.get_type(self.schema).is_ok_and(|data_type| data_type.is_string());
+        if self.has_number(&values) {
+            let texts = values.iter_mut().filter(|value| is_text(value)).collect_vec();
+            let mut numbers = texts.iter().map(|text| Expr::clone(text)).collect_vec();
+            numbers.iter_mut().for_each(read_number);
+            if !numbers.iter().any(is_text) {
+                texts.into_iter().zip(numbers).for_each(|(text, number)| **text = number);
+            }
+        }
+        self.widen(&mut values).map(drop)
+    }
+
+    fn has_number(&self, values: &[&mut Expr]) -> bool {
+        values.iter().any(|value| value.get_type(self.schema).is_ok_and(|data_type| data_type.is_numeric()))
+    }
+
     fn compare(&self, mut values: Vec<&mut Expr>) -> Result<()> {
-        if values.iter().any(|value| value.get_type(self.schema).is_ok_and(|data_type| data_type.is_numeric())) {
+        if self.has_number(&values) {
             // Cast to a column's type, '1.005' would be an error or be rounded.
             values.iter_mut().for_each(|value| read_number(value));
         }
@@ -229,7 +249,7 @@ fn with_usual_names(data_type: &DataType) -> DataType {
 }
 
 /// The functions whose arguments get one type.
-const MIXING: [&str; 7] = ["coalesce", "nullif", "greatest", "least", "nvl", "nvl2", "make_array"];
+const MIXING: [&str; 6] = ["coalesce", "nullif", "greatest", "least", "nvl", "make_array"];
 
 /// Makes the decimal columns of `plan` floats where `floats` says so.
 fn widen_columns(plan: &mut Arc<LogicalPlan>, floats: &[bool]) -> Result<()> {

@@ -145,7 +145,12 @@ impl Text {
                 .map_or(Span::empty(), |s| Span::new(at(s.start), at(s.end)))
         };
         let DataFusionError::SchemaError(problem, _) = error.find_root() else {
-            return self.mistake(place(None), describe(error));
+            let message = describe(error);
+            // DataFusion offers its nearest function however far off that is.
+            let ["Invalid function ", name, .., nearest, _] = message.split('\'').collect::<Vec<_>>()[..] else {
+                return self.mistake(place(None), message);
+            };
+            return self.mistake(place(None), format!("there is no function `{name}`")).offering(name, [nearest]);
         };
         match &**problem {
             SchemaError::FieldNotFound { field, valid_fields } => {

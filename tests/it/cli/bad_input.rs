@@ -76,7 +76,7 @@ fn bad_sql() {
         ("select $day", "the parameter $day has no value"),
         ("from 'none/*.csv'", "none/*.csv"),
         ("from orders tablesample bernoulli (1)", "TABLESAMPLE is not supported"),
-        ("select uper('a')", "did you mean 'upper'"),
+        ("select uper('a')", "did you mean `upper`?"),
         ("select id / (price - 2) from orders", "zero"),
         ("from orders a join orders b using (idd)", "the left side of the join has no column `idd`"),
         ("select (id, 1) = (1, 2, 3) from orders", "rows of different lengths"),
