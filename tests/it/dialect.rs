@@ -266,6 +266,11 @@ fn names_match_in_any_case_unless_that_is_unclear() {
         (r#"select "Price" from 'x.csv' where price = 5"#, "Price\n5\n"),
         ("select at.at, returns, 1, 1, * from 'y.csv' at", "at,returns,1,1,id,at,returns\n6,7,1,1,1,6,7\n"),
         (r#"select price, "Price" from 'both.parquet'"#, "price,Price\n2,1\n"),
+        ("from range(3) a(n) semi join (values (1), (1)) b(n) using (n)", "n\n1\n"),
+        ("from range(3) a(n) anti join (values (1), (null)) b(m) on n = m order by n", "n\n0\n2\n"),
+        ("select count_if(n > 1) a, count_if(n > 9) b from (values (1), (2), (3), (null)) t(n)", "a,b\n2,0\n"),
+        ("select list(n order by n desc)[1] a, approx_count_distinct(n) b from range(3) t(n)", "a,b\n2,3\n"),
+        ("select dayofweek(date '2025-03-02') a, epoch(timestamp '1970-01-02')::int b", "a,b\n0,86400\n"),
         ("select * exclude (user), if(id = 1, 'y', 'n') yes, from read_csv('x.csv')", "ID,Price,yes\n1,5,y\n"),
     ] {
         assert_eq!(project.query(sql).text(), expected, "{sql}");

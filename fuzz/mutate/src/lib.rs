@@ -3,7 +3,7 @@
 //! A test gets a fixed number of inputs. With `FUZZ_SECONDS` it gets them for that long, and `FUZZ_SEED` picks others:
 //!
 //! ```sh
-//! FUZZ_SECONDS=600 FUZZ_SEED=7 cargo test --workspace --lib fuzz -- --nocapture
+//! FUZZ_SECONDS=600 FUZZ_SEED=7 cargo test --workspace fuzz -- --nocapture
 //! ```
 
 use std::ops::Deref;

@@ -178,3 +178,50 @@ fn interval(text: &str) -> Option<ScalarValue> {
     let time = read(&format!("{sign}{hours} hours {sign}{minutes} minutes {sign}{seconds} seconds"))?;
     Some(ScalarValue::IntervalMonthDayNano(Some(days.checked_add(time)?)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pg::message::Message;
+
+    #[test]
+    fn fuzz_what_clients_send() {
+        let samples: [(Type, bool, &[u8]); 12] = [
+            (Type::NUMERIC, false, b"-12.50e3"),
+            (Type::NUMERIC, true, b"\0\x02\0\0\x40\0\0\x02\0\x0c\x13\x88"),
+            (Type::INTERVAL, false, b"1 year 2 days -03:04:05.5"),
+            (Type::INTERVAL, true, b"\0\0\0\0\0\0\x03\xe8\0\0\0\x02\0\0\0\x03"),
+            (Type::DATE, false, b"2025-03-01 +09"),
+            (Type::TIME, false, b"20:00:01.25"),
+            (Type::TIMESTAMP, false, b"2025-03-01 20:00:00.5+09"),
+            (Type::TIMESTAMPTZ, false, b"2025-03-01T20:00:00Z"),
+            (Type::BYTEA, false, b"\\x00ff"),
+            (Type::UUID, false, b"{a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11}"),
+            (Type::NUMERIC_ARRAY, false, b"{1.5,NULL,\"2e30\"}"),
+            (
+                Type::INT2_ARRAY,
+                true,
+                b"\0\0\0\x01\0\0\0\0\0\0\0\x15\0\0\0\x02\0\0\0\x01\0\0\0\x02\0\x07\xff\xff\xff\xff",
+            ),
+        ];
+        let read = |of: &Type, is_binary: bool, bytes: &[u8]| {
+            parameter(1, of, is_binary, Some(Bytes::copy_from_slice(bytes)), "Asia/Tokyo").is_ok()
+        };
+        for (of, is_binary, bytes) in &samples {
+            assert!(read(of, *is_binary, bytes), "{of}");
+        }
+        let bind: &[u8] = b"p\0s\0\0\x01\0\x01\0\x01\0\0\0\x02\0\x07\0\0";
+        assert!(Message::parse(b'B', Body(bind.into())).is_ok());
+
+        let seeds = samples.iter().map(|sample| sample.2).chain([bind]).collect_vec();
+        let words = ["\0", "-", "+", ".", "e", ":", " ", "{", "\"", "é", "2147483648", "9999999999999999999", " BC"];
+        for input in tukwila_mutate::inputs(2000, &seeds, &words) {
+            for (of, is_binary, _) in &samples {
+                read(of, *is_binary, &input);
+            }
+            for tag in *b"QPBDEC" {
+                _ = Message::parse(tag, Body(Bytes::copy_from_slice(&input)));
+            }
+        }
+    }
+}

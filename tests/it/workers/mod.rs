@@ -30,7 +30,8 @@ fn same_rows(project: &Project, workers: &[Worker], sql: &str) -> Outcome {
     let outcome = spread(project, workers, sql);
     assert_eq!(outcome.stderr, "", "{sql}");
     assert_eq!(outcome.sorted_rows(), project.query(sql).sorted_rows(), "{sql}");
-    assert!(!events(&outcome, "closed").is_empty(), "no worker ran {sql}");
+    // A LIMIT may be met before any of them closes. Had the coordinator stood in for them, it would have warned.
+    assert!(!events(&outcome, "opened").is_empty(), "no worker ran {sql}");
     outcome
 }
 

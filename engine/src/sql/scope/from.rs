@@ -13,6 +13,14 @@ use crate::sql::{Result, unique};
 impl Resolver<'_> {
     /// The scopes from `level` on are of this FROM, and are open only to what is lateral.
     pub(super) fn joins(&mut self, tables: &mut TableWithJoins, level: usize) -> Result<Scope> {
+        // DataFusion knows semi and anti joins only with their side named.
+        for Join { join_operator, .. } in &mut tables.joins {
+            match join_operator {
+                JoinOperator::Semi(on) => *join_operator = JoinOperator::LeftSemi(on.clone()),
+                JoinOperator::Anti(on) => *join_operator = JoinOperator::LeftAnti(on.clone()),
+                _ => {}
+            }
+        }
         let shares = tables.joins.iter_mut().any(|join| {
             matches!(constraint(&mut join.join_operator), Some(JoinConstraint::Using(_) | JoinConstraint::Natural))
         });

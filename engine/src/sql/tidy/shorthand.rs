@@ -12,15 +12,29 @@ use crate::sql::patterns::strftime;
 use crate::sql::snippet::Snippet;
 use crate::sql::syntax::{binary, call, folded, is_named, string, take_expr, text};
 
-/// PostgreSQL's names for functions, and DataFusion's.
-const SYNONYMS: [(&str, &str); 4] =
-    [("ceiling", "ceil"), ("every", "bool_and"), ("sign", "signum"), ("variance", "var")];
+/// PostgreSQL's or DuckDB's names for functions, and DataFusion's.
+const SYNONYMS: [(&str, &str); 6] = [
+    ("approx_count_distinct", "approx_distinct"),
+    ("list", "array_agg"),
+    ("ceiling", "ceil"),
+    ("every", "bool_and"),
+    ("sign", "signum"),
+    ("variance", "var"),
+];
 
 pub fn spell_out(expr: &mut Expr) -> Reworded {
     if let Expr::Function(call) = expr
         && let Some((_, known)) = SYNONYMS.iter().find(|(name, _)| is_named(call, name))
     {
         call.name = Ident::new(*known).into();
+    }
+    if let Expr::Function(count) = expr
+        && is_named(count, "count_if")
+        && let FunctionArguments::List(list) = &mut count.args
+        && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(test))] = &mut list.args[..]
+    {
+        *test = Snippet { values: &[take_expr(test)], rows: None }.expr("case when __0 then true end");
+        count.name = Ident::new("count").into();
     }
     // DataFusion would count all rows, also those in which an outer join has made `t` NULL.
     if let Expr::Function(Function { args: FunctionArguments::List(list), .. }) = expr
@@ -84,9 +98,10 @@ pub fn spell_out(expr: &mut Expr) -> Reworded {
                 _ => None,
             });
             match (folded(name).as_str(), &mut arguments.collect::<Option<Vec<_>>>().unwrap_or_default()[..]) {
-                (part @ ("year" | "quarter" | "month" | "day" | "hour" | "minute"), [time]) => {
+                (part @ ("year" | "quarter" | "month" | "day" | "hour" | "minute" | "epoch"), [time]) => {
                     call("date_part", [text(part), take_expr(time)])
                 }
+                ("dayofweek", [time]) => call("date_part", [text("dow"), take_expr(time)]),
                 ("mod", [a, b]) => binary(take_expr(a), BinaryOperator::Modulo, take_expr(b)),
                 ("date", [time]) => Snippet { values: &[take_expr(time)], rows: None }.expr("__0::date"),
                 ("strftime", [time, format]) => call("to_char", [take_expr(time), take_expr(format)]),
