@@ -15,13 +15,13 @@ from . import api, trino_server
 from .model import HOME
 
 CORES = os.cpu_count() or 1
+DUCKDB_PYTHON = HOME / "venv-duckdb/bin/python"
 
 # name: (peer, interpreter, threads). Both DuckDB and ClickHouse hide network waits
 # behind threads, so each also runs with many more of them than there are cores.
 PEERS: dict[str, tuple[str, str | Path, int]] = {
-    "duckdb": ("duckdb", sys.executable, CORES),
-    "duckdb-16t": ("duckdb", sys.executable, 16),
-    "duckdb2": ("duckdb", HOME / "venv-duckdb2/bin/python", CORES),
+    "duckdb": ("duckdb", DUCKDB_PYTHON, CORES),
+    "duckdb-16t": ("duckdb", DUCKDB_PYTHON, 16),
     "clickhouse": ("clickhouse", sys.executable, CORES),
     "clickhouse-16t": ("clickhouse", sys.executable, 16),
     "datafusion": ("datafusion", sys.executable, CORES),

@@ -9,7 +9,7 @@ from .model import Case, Format, Kind, Link, Suite, Table
 
 SMALL, LARGE = "tpch_20", "tpch_100"
 REMOTE_PEERS = ("duckdb", "duckdb-16t", "clickhouse-16t")
-LOCAL_PEERS = ("duckdb2", "clickhouse", "datafusion")
+LOCAL_PEERS = ("duckdb", "clickhouse", "datafusion")
 MB = 1_000_000
 
 
@@ -154,7 +154,7 @@ def csv() -> Suite:
 def tpcds() -> Suite:
     """TPC-DS on local Parquet: breadth of SQL, and joins of up to 18 tables."""
     return Suite(
-        cases(datasets.queries("tpcds"), local_files("tpcds_100")), ("duckdb2", "datafusion"), goal=1, floor=0.4
+        cases(datasets.queries("tpcds"), local_files("tpcds_100")), ("duckdb", "datafusion"), goal=1, floor=0.4
     )
 
 
