@@ -95,11 +95,12 @@ struct Keys {
 const MOST_KEYS: usize = 4_000_000;
 
 pub fn pack(value: &impl Serialize) -> Result<Blob> {
-    bincode::serialize(value).map_err(|error| internal_datafusion_err!("cannot write a message: {error}"))
+    postcard::to_vec(value).map_err(|error| internal_datafusion_err!("cannot write a message: {error}"))
 }
 
 pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    bincode::deserialize(bytes).map_err(|error| internal_datafusion_err!("a message is from another build: {error}"))
+    postcard::from_bytes_exact(bytes)
+        .map_err(|error| internal_datafusion_err!("a message is from another build: {error}"))
 }
 
 pub fn pack_rows(schema: &SchemaRef, batches: impl IntoIterator<Item = RecordBatch>) -> Result<Blob> {

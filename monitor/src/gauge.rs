@@ -151,7 +151,7 @@ impl Meter {
 
     fn roll(&self, clock: Duration) {
         let next = |due| (micros(clock) >= due).then(|| micros(clock + self.window));
-        if self.rolls_at.fetch_update(Relaxed, Relaxed, next).is_ok() {
+        if self.rolls_at.try_update(Relaxed, Relaxed, next).is_ok() {
             let mut marks = self.marks.lock();
             *marks = [marks[1], (clock, self.count())];
         }
@@ -187,7 +187,7 @@ impl Stopwatch {
     }
 
     fn change(&self, now: Duration, change: fn(u64) -> u64) {
-        let _always_ok = self.0.fetch_update(Relaxed, Relaxed, |word| {
+        let _always_ok = self.0.try_update(Relaxed, Relaxed, |word| {
             let (before, time) = Self::unpack(word);
             let after = change(before);
             let time = if before == 0 || after == 0 { micros(now).saturating_sub(time) } else { time };
@@ -248,8 +248,8 @@ impl Spans {
             span = last.start.min(span.start)..last.end.max(span.end);
         }
         if self.spans.len() == Self::MOST {
-            let joined = |pair: &[Span]| pair[0].start..pair[0].end + (pair[1].end - pair[1].start);
-            self.spans = self.spans.chunks_exact(2).map(joined).collect();
+            let joined = |[first, second]: &[Span; 2]| first.start..first.end + (second.end - second.start);
+            self.spans = self.spans.as_chunks().0.iter().map(joined).collect();
         }
         self.spans.push(span);
     }

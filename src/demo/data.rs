@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 const CUSTOMERS: u32 = 2_000;
 const ORDERS: u32 = 60_000;

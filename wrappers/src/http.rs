@@ -204,11 +204,10 @@ pub fn fault(error: reqwest::Error) -> Fault {
 /// Loading the root certificates takes milliseconds, so plain HTTP has a client without them.
 fn client(url: &Url) -> Result<Client, Fault> {
     fn build(builder: ClientBuilder, roots: bool) -> Result<Client, Fault> {
-        builder
+        (if roots { builder } else { builder.tls_certs_only([]) })
             .user_agent(concat!("tukwila/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .pool_idle_timeout(IDLE)
-            .tls_built_in_root_certs(roots)
             // Parallel ranges need a TCP window each, and a stalled body must not hold up the others.
             .http1_only()
             .build()

@@ -31,7 +31,7 @@ fn column(data_type: &DataType, rows: usize, rng: &mut StdRng) -> ArrayRef {
     let values = (0..rows as i64).map(|row| {
         let value = [row / 3, row % distinct, rng.random_range(0..distinct)][order];
         let is_wide = value > 9 && !matches!(data_type, DataType::Int32 | DataType::Date32);
-        Some(if is_wide { value + 10i64.pow(13) } else { value }).filter(|_| !rng.random_bool(nulls))
+        (!rng.random_bool(nulls)).then_some(if is_wide { value + 10i64.pow(13) } else { value })
     });
     cast(&Int64Array::from_iter(values), data_type).unwrap()
 }

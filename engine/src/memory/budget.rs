@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use bytesize::ByteSize;
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
-use sysinfo::{MemoryRefreshKind, System};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 #[derive(Debug)]
 pub struct Budget {
@@ -25,15 +25,12 @@ const WORKING_BYTES: usize = 10 << 20;
 
 /// Three quarters of the memory, which leaves room for batches in flight and for the allocator's slack.
 static DEFAULT_LIMIT: LazyLock<usize> = LazyLock::new(|| {
-    let mut system = System::new();
-    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
-    match system.total_memory() {
-        0 => usize::MAX,
-        machine => {
-            let total = system.cgroup_limits().map_or(machine, |container| container.total_memory);
-            usize::try_from(total / 4 * 3).unwrap_or(usize::MAX)
-        }
-    }
+    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    let Some(system) = System::new_with_specifics(memory).ok().filter(|system| system.total_memory() > 0) else {
+        return usize::MAX;
+    };
+    let total = system.cgroup_limits().map_or(system.total_memory(), |container| container.total_memory);
+    usize::try_from(total / 4 * 3).unwrap_or(usize::MAX)
 });
 
 impl Budget {

@@ -62,7 +62,8 @@ impl Session {
             let (is_wanted, session) = (is_worth_a_copy(&job, name, &run.state), run.state.datafusion());
             async move {
                 let (_permits, batches): (_, Batches) = (permits, super::run::named(job.run()?, &names));
-                Ok(Some(Temporary::keep(name, batches, share_keys, session).await?).filter(|_| is_wanted))
+                let kept = Temporary::keep(name, batches, share_keys, session).await?;
+                Ok(is_wanted.then_some(kept))
             }
         };
         let outcome = tokio::select! {

@@ -218,7 +218,7 @@ impl<'a> Search<'a> {
         let mut known: HashMap<Set, f64> = HashMap::default();
         while trees.len() > 1 {
             let reach = trees.iter().map(|tree| self.reach(tree.set)).collect_vec();
-            let pairs = (0..trees.len()).tuple_combinations().filter_map(|(one, other)| {
+            let pairs = (0..trees.len()).array_combinations().filter_map(|[one, other]| {
                 [(one, other), (other, one)]
                     .into_iter()
                     .find(|&(left, right)| self.graph.can_join(trees[left].set, trees[right].set))

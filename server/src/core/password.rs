@@ -2,38 +2,43 @@
 //! and cannot make one.
 
 use std::fmt::{self, Display, Formatter};
+use std::num::NonZeroU32;
 use std::str::FromStr;
 
+use aws_lc_rs::{digest, hmac, pbkdf2};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, gen_salted_password};
-use ring::{digest, hmac};
 use subtle::ConstantTimeEq;
 
 #[derive(Clone, PartialEq)]
 pub struct Verifier {
-    pub iterations: usize,
+    pub iterations: NonZeroU32,
     pub salt: Vec<u8>,
     stored_key: Vec<u8>,
     server_key: Vec<u8>,
 }
 
 const SALT_BYTES: usize = 16;
+/// PostgreSQL's default.
+const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 
 impl Verifier {
     pub fn new(password: &str) -> Self {
-        Self::salted(password, rand::random::<[u8; SALT_BYTES]>().into(), SCRAM_ITERATIONS)
+        Self::salted(password, rand::random::<[u8; SALT_BYTES]>().into(), ITERATIONS)
     }
 
     /// No password matches it, and its salt is the same whenever this user is asked for.
     pub(super) fn decoy(secret: &[u8], user: &str) -> Self {
         let key = || rand::random::<[u8; digest::SHA256_OUTPUT_LEN]>().into();
         let salt = sign(secret, user.as_bytes())[..SALT_BYTES].into();
-        Self { iterations: SCRAM_ITERATIONS, salt, stored_key: key(), server_key: key() }
+        Self { iterations: ITERATIONS, salt, stored_key: key(), server_key: key() }
     }
 
-    fn salted(password: &str, salt: Vec<u8>, iterations: usize) -> Self {
-        let salted = gen_salted_password(password, &salt, iterations);
+    fn salted(password: &str, salt: Vec<u8>, iterations: NonZeroU32) -> Self {
+        // Like PostgreSQL's clients, it takes a password that cannot be normalized as it is.
+        let password = stringprep::saslprep(password).unwrap_or(password.into());
+        let mut salted = [0; digest::SHA256_OUTPUT_LEN];
+        pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, iterations, &salt, password.as_bytes(), &mut salted);
         let (stored_key, server_key) = (hash(&sign(&salted, b"Client Key")), sign(&salted, b"Server Key"));
         Self { iterations, salt, stored_key, server_key }
     }
@@ -77,7 +82,7 @@ impl FromStr for Verifier {
             let (stored, server) = keys.split_once(':')?;
             let key = |text| STANDARD.decode(text).ok().filter(|key| key.len() == digest::SHA256_OUTPUT_LEN);
             Some(Self {
-                iterations: iterations.parse().ok().filter(|count| (1..=10_000_000).contains(count))?,
+                iterations: iterations.parse().ok().filter(|count: &NonZeroU32| count.get() <= 10_000_000)?,
                 salt: STANDARD.decode(salt).ok()?,
                 stored_key: key(stored)?,
                 server_key: key(server)?,

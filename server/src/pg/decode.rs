@@ -4,7 +4,7 @@ use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
-use pgwire::api::Type;
+use postgres_types::Type;
 use tukwila_wrappers::parse;
 
 use super::failure::{Failure, Result};

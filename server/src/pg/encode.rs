@@ -10,7 +10,7 @@ use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::*;
 use datafusion::arrow::error::ArrowError;
-use pgwire::api::Type;
+use postgres_types::Type;
 use tukwila_engine::encode::json::Json;
 use tukwila_engine::encode::value::Values;
 

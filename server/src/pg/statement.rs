@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::sql::sqlparser::ast::{self, Expr, SelectItem, SetExpr};
-use pgwire::api::Type;
+use postgres_types::Type;
 use tukwila_engine::session::{Prepared, split};
 
 use super::catalog::{self, Needs};

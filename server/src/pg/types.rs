@@ -1,8 +1,8 @@
 //! Arrow's types as PostgreSQL's.
 
 use datafusion::arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
-use pgwire::api::Type;
 use postgres_types::Kind;
+use postgres_types::Type;
 
 /// Each type that is sent, its arrays, and its name in SQL.
 const TYPES: [(Type, Type, &str); 16] = [

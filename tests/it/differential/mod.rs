@@ -8,7 +8,7 @@ pub mod tables;
 use datafusion::prelude::SessionContext;
 use itertools::Itertools;
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use crate::harness::library::{batches, cells};
 use crate::harness::{Database, Worker, block_on};

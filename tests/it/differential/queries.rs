@@ -1,7 +1,7 @@
 //! Random queries. Every relation in them has the columns `id`, `a`, `b` and `s`.
 
 use itertools::Itertools;
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 

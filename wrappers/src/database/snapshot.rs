@@ -90,7 +90,7 @@ impl Snapshot {
     /// Whichever connection is free first.
     pub async fn connection(self: &Arc<Self>) -> Result<Held, Fault> {
         if self.ready.available_permits() == 0
-            && self.unclaimed.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_err()
+            && self.unclaimed.try_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_err()
         {
             self.call_spare();
         }
@@ -152,7 +152,7 @@ impl Snapshot {
         let snapshot = snapshot.upgrade()?;
         let export = tokio::time::timeout(SPARE_PATIENCE, snapshot.export.wait()).await.ok()?.as_ref()?;
         spare.connection.adopt(export);
-        snapshot.unclaimed.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).ok();
+        snapshot.unclaimed.try_update(Relaxed, Relaxed, |n| n.checked_sub(1)).ok();
         snapshot.give_back(spare);
         Some(())
     }

@@ -7,7 +7,7 @@ use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::prelude::{SessionConfig, SessionContext, lit};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tukwila_algebra::{Abilities, Batches, Link, Namer, Reading, Rel, Scan, Table};
 use tukwila_monitor::{Monitor, Rulebook};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::BufMut;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
-use pgwire::api::Type;
+use postgres_types::Type;
 use tukwila_engine::session::Parameters;
 
 use super::{Connection, Portal, no_portal, no_statement};

@@ -157,7 +157,7 @@ impl Zones<'_> {
         let position = self.footer.position(field).filter(|_| !field.data_type().is_floating())?;
         match self.pages {
             None => self.footer.bounds(position),
-            Some((index, group, field)) => index.bounds(self.footer, group, Some(field).filter(|_| field == position)?),
+            Some((index, group, field)) => index.bounds(self.footer, group, (field == position).then_some(field)?),
         }
     }
 }

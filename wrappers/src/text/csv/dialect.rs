@@ -60,7 +60,7 @@ impl Dialect {
         match sniffed.unwrap_or(self.delimiter) {
             b',' => {
                 let even_rows = |delimiter: &u8| Self { delimiter: *delimiter, ..self }.even_rows(text);
-                [b'|', b'\t', b';', b','].into_iter().max_by_key(even_rows).unwrap_or(b',')
+                (*b"|\t;,").into_iter().max_by_key(even_rows).unwrap_or(b',')
             }
             other => other,
         }

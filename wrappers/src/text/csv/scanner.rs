@@ -33,14 +33,14 @@ impl Scanner {
 
     #[inline(always)]
     pub fn scan(&mut self, block: &Block) -> Marks {
-        let breaks = block.any([b'\n', b'\r']);
+        let breaks = block.any(*b"\n\r");
         let ends = breaks | block.any([self.dialect.delimiter]);
         let mut quotes = self.dialect.quote.map_or(0, |quote| block.any([quote]));
         let starts = ends << 1 | u64::from(std::mem::replace(&mut self.after_end, block.ends_in(ends)));
         if quotes == 0 && !(self.inside | self.after_closing | self.dialect.padded) {
             return Marks { ends, breaks, strays: 0 };
         }
-        let pads = if self.dialect.padded { starts & block.any([b' ']) } else { 0 };
+        let pads = if self.dialect.padded { starts & block.any(*b" ") } else { 0 };
         let starts = starts | pads << 1 | u64::from(self.after_pad | self.after_closing);
         let inside = loop {
             let inside = quoted(quotes, self.inside);

@@ -24,13 +24,13 @@ impl Framing for Scanner {
             |offset, block| {
                 let mut escapes = 0;
                 let mut escaped = u64::from(self.escaping);
-                for bit in bits(block.any([b'\\'])) {
+                for bit in bits(block.any(*b"\\")) {
                     escapes |= 1 << bit & !escaped;
                     escaped |= escapes << 1;
                 }
-                let strings = quoted(block.any([b'"']) & !escaped, self.inside);
+                let strings = quoted(block.any(*b"\"") & !escaped, self.inside);
                 (self.inside, self.escaping) = (block.ends_in(strings), block.ends_in(escapes));
-                for bit in bits(block.any([b'{', b'}', b'[', b']']) & !strings) {
+                for bit in bits(block.any(*b"{}[]") & !strings) {
                     let bracket = bytes[offset + bit];
                     let floor = *self.floor.get_or_insert(usize::from(bracket == b'['));
                     self.depth =
