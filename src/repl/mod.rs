@@ -45,7 +45,8 @@ pub async fn run(options: &Options) -> Result<ExitCode> {
             Err(failure) => failure.report(),
         }
     }
-    shell.close().await;
+    // Its status is for scripts; a person has seen each result.
+    _ = shell.close().await;
     Ok(ExitCode::SUCCESS)
 }
 

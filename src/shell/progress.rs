@@ -23,17 +23,17 @@ const MOST_RULES: usize = 3;
 pub async fn shown<T>(monitor: &Monitor, work: impl Future<Output = T>) -> T {
     let outcome = tokio::select! {
         outcome = work => outcome,
-        never = draw(monitor) => match never {},
+        never = draw(monitor) => never,
     };
     terminal::clear_status();
     outcome
 }
 
-async fn draw(monitor: &Monitor) -> std::convert::Infallible {
+async fn draw(monitor: &Monitor) -> ! {
     // The reader of a pipe, such as a pager, may be drawing on the same screen.
     let to_file = || std::fs::metadata("/dev/stdout").is_ok_and(|stdout| stdout.is_file());
     if !(Stream::Stderr.is_screen() && (Stream::Stdout.is_terminal() || to_file())) {
-        return std::future::pending().await;
+        std::future::pending::<()>().await;
     }
     tokio::time::sleep(DELAY).await;
     let (mut records, mut fired) = (monitor.follow(), VecDeque::new());

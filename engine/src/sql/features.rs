@@ -31,7 +31,7 @@ struct Features {
 }
 
 impl Visitor for Features {
-    type Break = std::convert::Infallible;
+    type Break = !;
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Self::Break> {
         self.order |= query.order_by.is_some();

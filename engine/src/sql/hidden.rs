@@ -30,7 +30,7 @@ struct Hider<'h> {
 }
 
 impl VisitorMut for Hider<'_> {
-    type Break = std::convert::Infallible;
+    type Break = !;
 
     fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Self::Break> {
         let factors =

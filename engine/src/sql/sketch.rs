@@ -26,7 +26,7 @@ struct Sketcher<'s> {
 }
 
 impl Visitor for Sketcher<'_> {
-    type Break = std::convert::Infallible;
+    type Break = !;
 
     fn pre_visit_select(&mut self, select: &ast::Select) -> ControlFlow<Self::Break> {
         self.sketches.extend(select.selection.as_ref().and_then(|filter| self.sketch(filter)));

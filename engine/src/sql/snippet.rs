@@ -1,6 +1,5 @@
 //! Pieces of a query that are easier to write as SQL than to build.
 
-use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, Query, TableFactor, VisitMut, VisitorMut};
@@ -34,9 +33,9 @@ impl Snippet<'_> {
 }
 
 impl VisitorMut for Snippet<'_> {
-    type Break = Infallible;
+    type Break = !;
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Infallible> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<!> {
         if let Expr::Identifier(name) = expr
             && let Some(position) = name.value.strip_prefix("__").and_then(|digits| digits.parse::<usize>().ok())
         {
@@ -45,7 +44,7 @@ impl VisitorMut for Snippet<'_> {
         ControlFlow::Continue(())
     }
 
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Infallible> {
+    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<!> {
         if let (TableFactor::Table { alias, .. }, Some(rows)) = (&mut *factor, self.rows) {
             let (alias, subquery) = (alias.take(), Box::new(rows.clone()));
             *factor = TableFactor::Derived { lateral: false, subquery, alias, sample: None };

@@ -33,7 +33,6 @@ impl TlsFiles {
         let chain = CertificateDer::pem_file_iter(&self.certificate).and_then(Iterator::collect);
         let chain = chain.map_err(unread("certificate", &self.certificate))?;
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(unread("key", &self.key))?;
-        #[expect(deprecated, reason = "ring is the one provider in this build")]
         let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key));

@@ -50,7 +50,7 @@ impl World {
         // Few places, so that tables often share one.
         let places = ["near", "near", "far", "maria", "lite", "parquet", "csv", "ndjson"];
         let count = random.random_range(1..5);
-        let places = places.choose_multiple(random, count).copied().collect_vec();
+        let places = places.sample(random, count).copied().collect_vec();
         let oracle = SessionContext::new();
         for (n, rows) in tables.into_iter().enumerate() {
             writeln!(catalog, "[tables.t{n}]").unwrap();

@@ -1,7 +1,6 @@
 //! In-process HTTP servers: any router, and a file server that can be made to misbehave.
 
 use std::collections::{HashMap, VecDeque};
-use std::convert::Infallible;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{SocketAddr, TcpListener};
 use std::ops::Range;
@@ -153,7 +152,7 @@ impl Site {
         let bytes = if request.method == Method::HEAD { 0 } else { body.len() };
         self.log.push(Request { status, bytes, ..request });
         let body = match self.quirks.chunked {
-            true => Body::from_stream(futures::stream::iter([Ok::<_, Infallible>(body)])),
+            true => Body::from_stream(futures::stream::iter([Ok::<_, !>(body)])),
             false => Body::from(body),
         };
         let response = Response::builder().status(status);
