@@ -273,14 +273,18 @@ async fn a_sheet_is_read_like_a_csv_file() {
         text("B4", "0042") + r#"<c r="C4"><v>1.234</v></c><c r="D4" s="1"><v>45376</v></c>"#,
         text("B6", "a,\"b\"") + r#"<c r="C6"><v>20</v></c>"#,
     ];
+    let office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships/officeDocument";
+    let root =
+        format!(r#"<Relationships><Relationship Id="a" Type="{office}" Target="xl/workbook.xml"/></Relationships>"#);
     let parts = [
+        ("_rels/.rels", root.as_str()),
         (
             "xl/workbook.xml",
             r#"<workbook><sheets><sheet name="One" r:id="a"/><sheet name="Two" r:id="a"/></sheets></workbook>"#,
         ),
         (
             "xl/_rels/workbook.xml.rels",
-            r#"<Relationships><Relationship Id="a" Target="worksheets/s.xml"/></Relationships>"#,
+            r#"<Relationships><Relationship Id="a" Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/worksheet" Target="worksheets/s.xml"/></Relationships>"#,
         ),
         ("xl/styles.xml", r#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>"#),
         (

@@ -11,7 +11,7 @@ use super::literal::Family;
 use super::{Scope, Term, Writer};
 
 /// All letters beyond ASCII that have some of it in their upper or lower case.
-const STRADDLING: &str = "ßİıŉſǰẖẗẘẙẚ\u{212a}ﬀﬁﬂﬃﬄﬅﬆ";
+const STRADDLING: &str = "ßİıŉſǰẖẗẘẙẚ\u{212a}ﬀﬁﬂﬃﬄﬅﬆ\u{1df95}";
 
 /// ILIKE takes the long s and the kelvin sign for plain letters. It does not take `İ` for one, as MySQL's `lower` would.
 const FOLDED: [(char, char, &str); 3] = [('ſ', 's', "s"), ('\u{212a}', 'k', "k"), ('İ', 'i', "ı")];
