@@ -46,6 +46,7 @@ def port() -> int:
             stdout=output,
             stderr=output,
         )
+    atexit.register(server.wait)  # runs last; while one is stopping, no other can start
     atexit.register(server.terminate)
     while "SERVER STARTED" not in log.read_text():
         if server.poll() is not None:

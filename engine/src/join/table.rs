@@ -15,7 +15,7 @@ use super::keys::{Coder, same};
 use super::output::Output;
 use super::page::Page;
 use super::plan::{Layout, Origin, Plan, batch_of};
-use crate::memory::footprint;
+use crate::memory::{footprint, without_repeated_buffers};
 
 pub struct Table {
     plan: Arc<Plan>,
@@ -71,7 +71,7 @@ impl Table {
         drop(batches);
         let columns = pieces.into_iter().zip(schema.fields()).map(|(pieces, field)| match pieces.as_slice() {
             [] => Ok(new_empty_array(field.data_type())),
-            pieces => concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>()),
+            pieces => without_repeated_buffers(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?),
         });
         let rows = batch_of(&schema, columns.collect::<Result<_, _>>()?, count)?;
 

@@ -15,7 +15,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 
 pub(crate) use budget::Lease;
 pub use footprint::compact;
-pub(crate) use footprint::footprint;
+pub(crate) use footprint::{footprint, without_repeated_buffers};
 pub use materialization::Materialization;
 pub(crate) use spill::{Kept, SpillFile};
 pub(crate) use spool::Spool;
